@@ -28,6 +28,8 @@ type Config struct {
 	Addresses []string
 	// BeatCount is above the count of every beat of an earlier run.
 	BeatCount uint64
+	// Version is the release of meshd that beats name.
+	Version string
 }
 
 // Tracker is one runtime's view of the others and of its links to them.

@@ -27,6 +27,9 @@ func (r *ReleaseRequest) Clean() *Error {
 	if r.Claim == "" && r.RequestID != "" {
 		return cmp.Or(checkSession(r.Session), checkText("request_id", r.RequestID, MaxRequestID), r.Require.clean())
 	}
+	if r.Force && r.Session == "" {
+		return FieldErrorf(InvalidRequest, "session", "is needed with force, to record who ended the claim; give your own")
+	}
 	return cmp.Or(cleanID("claim", &r.Claim), checkOptionalSession(r.Session), r.Require.clean())
 }
 

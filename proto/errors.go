@@ -103,4 +103,9 @@ const (
 	NoLink Inactivity = "no_link"
 	// MemberAway: a link is ready, but a member does not answer.
 	MemberAway Inactivity = "member_away"
+	// CatchingUp: entries that a grant depends on are still on their way.
+	CatchingUp Inactivity = "catching_up"
+	// NotJoined: no member knows this runtime as one. It is ephemeral and has
+	// never linked, or it has left and nobody has confirmed its return.
+	NotJoined Inactivity = "not_joined"
 )

@@ -13,7 +13,7 @@ const (
 	ClaimAcquired Kind = "claim_acquired" // ID, Terms, TTL
 	ClaimRenewed  Kind = "claim_renewed"  // ID, Session, TTL (none keeps the expiry), Note, RequestID
 	ClaimHeld     Kind = "claim_held"     // ID, Session, Seen, UnseenBy
-	ClaimReleased Kind = "claim_released" // ID, Session, Reason, Rival
+	ClaimReleased Kind = "claim_released" // ID, Session, Reason, Rival, By
 
 	SessionOpened Kind = "session_opened" // Session, Delivery
 	SessionClosed Kind = "session_closed" // Session
@@ -60,6 +60,8 @@ type Event struct {
 	Letter    *Letter       `msgpack:"le,omitempty"`
 	Runtime   string        `msgpack:"ru,omitempty"`
 	Mark      *Mark         `msgpack:"ma,omitempty"`
+	// By is the session that forced the release of another's claim.
+	By string `msgpack:"by,omitempty"`
 }
 
 // Terms is what a claim asks for.

@@ -50,6 +50,7 @@ func (e *Event) fields(w *walker) {
 	if e.Mark != nil && !e.Mark.IsZero() {
 		unlisted(w, "ma", e.Mark)
 	}
+	text(w, "by", &e.By, unlessEmpty)
 }
 
 func (t *Terms) fields(w *walker) {

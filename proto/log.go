@@ -35,6 +35,8 @@ type LogEvent struct {
 	Notice    *Notice  `json:"notice,omitempty"`
 	// Peer is the runtime that was forgotten, or whose message was acknowledged.
 	Peer string `json:"peer,omitempty"`
+	// By is the session that forced the release of another's claim.
+	By string `json:"by,omitempty"`
 }
 
 // LogEvent returns one of e's events as clients see it.
@@ -43,7 +45,7 @@ func (e *Entry) LogEvent(event *Event) LogEvent {
 		Kind: event.Kind, Runtime: e.Runtime, Epoch: e.Epoch, Seq: e.Seq, Stamp: event.Stamp, At: event.At.Time(),
 		Session: event.Session, TTL: Duration(event.TTL), Note: event.Note, RequestID: event.RequestID,
 		Seen: event.Seen, UnseenBy: event.UnseenBy, Reason: event.Reason, Rival: event.Rival,
-		Delivery: event.Delivery, Peer: event.Runtime,
+		Delivery: event.Delivery, Peer: event.Runtime, By: event.By,
 	}
 	if strings.HasPrefix(string(event.Kind), "claim_") {
 		out.Claim = event.ID

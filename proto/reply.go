@@ -93,6 +93,9 @@ const (
 type Runtime struct {
 	Name  string       `json:"name"`
 	State RuntimeState `json:"state"`
+	// Version is that of its meshd. It is empty until a beat has carried it, and
+	// the first release's beats do not.
+	Version string `json:"version,omitempty"`
 	// Epoch and Seq say how far its journal is folded here.
 	Epoch uint64 `json:"epoch"`
 	Seq   uint64 `json:"seq"`

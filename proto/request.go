@@ -38,6 +38,12 @@ type ReleaseRequest struct {
 	Session   string  `json:"session,omitempty"`
 	RequestID string  `json:"request_id,omitempty"`
 	Require   Require `json:"require,omitempty"`
+	// Force lets Session end the claim of another session of this runtime. The
+	// holder is told, and the journal records who did it.
+	Force bool `json:"force,omitempty"`
+	// IfWaiting ends the claim only if it has not been granted. A held claim
+	// stays, and is the answer.
+	IfWaiting bool `json:"if_waiting,omitempty"`
 }
 
 // GetRequest reads one claim. The reply is a [GetReply].

@@ -22,6 +22,8 @@ func fieldHelp(name string) string {
 		"note":       "What the work is. Those who are refused the paths read it.",
 		"request_id": "Any text that names this request. Repeating it writes nothing more.",
 		"claim":      "A claim's id.",
+		"force":      "End the claim although it is another session's on this runtime. Its holder is told who did.",
+		"if_waiting": "End the claim only if it still waits. A held claim stays, and is the answer.",
 		"runtime":    "A runtime's name.",
 		"limit":      "The most rows to return, up to 1000.",
 		"cursor":     "The `next` of the previous page.",

@@ -62,11 +62,16 @@ func (n *Node) repeatClaim(id RequestID, req *proto.ClaimRequest) bool {
 		b := n.queue.bids[n.table.Get(n.config.Name, claimID)]
 		n.join(b, id, req, b.lastDeadline())
 	default:
-		n.replyWhenStored(id, func() proto.Reply {
-			return n.claimReply(cmp.Or(n.own.stored.Claim(claimID), record), record.UnseenBy, record.Until)
-		})
+		n.replyAsItStands(id, record)
 	}
 	return true
+}
+
+// replyAsItStands answers with a claim that was granted, and writes nothing.
+func (n *Node) replyAsItStands(id RequestID, record *proto.ClaimRecord) {
+	n.replyWhenStored(id, func() proto.Reply {
+		return n.claimReply(cmp.Or(n.own.stored.Claim(record.ID), record), record.UnseenBy, record.Until)
+	})
 }
 
 func (n *Node) acquire(id RequestID, req *proto.ClaimRequest, want claims.Want) *proto.Error {

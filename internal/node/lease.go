@@ -129,6 +129,10 @@ func (n *Node) release(id RequestID, req *proto.ReleaseRequest) *proto.Error {
 	if err != nil {
 		return err
 	}
+	if req.IfWaiting && record.Held() {
+		n.replyAsItStands(id, record)
+		return nil
+	}
 	if record.End == nil {
 		if err := n.requireActive(req.Require); err != nil {
 			return err

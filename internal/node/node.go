@@ -27,6 +27,9 @@ type Config struct {
 	// Inviter, if set, is a member even before it is heard of.
 	Inviter string
 	Paused  bool
+	// Unjoined says that the runtime exists only to work in a mesh, and has never
+	// had a link. Until it has, it grants only what requires no other member.
+	Unjoined bool
 	// CheckpointEvents is the least number of events between two checkpoints.
 	CheckpointEvents int
 	// PartWeight is the weight at which a checkpoint's part is full. Zero means
