@@ -67,7 +67,7 @@ func (n *Node) repeatClaim(id RequestID, req *proto.ClaimRequest) bool {
 	return true
 }
 
-// replyAsItStands answers with a claim that was granted, and writes nothing.
+// replyAsItStands answers with one of our claims, and writes nothing.
 func (n *Node) replyAsItStands(id RequestID, record *proto.ClaimRecord) {
 	n.replyWhenStored(id, func() proto.Reply {
 		return n.claimReply(cmp.Or(n.own.stored.Claim(record.ID), record), record.UnseenBy, record.Until)

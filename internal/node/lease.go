@@ -129,7 +129,9 @@ func (n *Node) release(id RequestID, req *proto.ReleaseRequest) *proto.Error {
 	if err != nil {
 		return err
 	}
-	if req.IfWaiting && record.Held() {
+	// A request that only joined an earlier request's wait does not end that wait.
+	joined := req.Claim == "" && req.RequestID != record.Terms.RequestID
+	if req.IfWaiting && (record.Held() || joined) {
 		n.replyAsItStands(id, record)
 		return nil
 	}
