@@ -1,16 +1,29 @@
 package harness
 
 import (
+	"bytes"
 	"context"
 	"net"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
+)
+
+const (
+	// packetBytes is how much crosses a proxy with a rate limit at a time.
+	packetBytes = 1400
+	// heldReads is how many reads of up to 32 KiB a proxy holds for each direction
+	// of a connection. Like a home router, it queues far more than it should.
+	heldReads = 256
 )
 
 // Proxy is the network under one link. Its address never changes.
 type Proxy struct {
 	listener net.Listener
 	workers  sync.WaitGroup
+	carried  atomic.Int64
 
 	mu     sync.Mutex
 	target func() string
@@ -19,6 +32,11 @@ type Proxy struct {
 	// wire ends when the proxy is cut, and takes its connections with it.
 	wire context.Context
 	cut  context.CancelFunc
+
+	bitsPerSecond int
+	delay         time.Duration
+	// toTarget and fromTarget are when each direction is free for another packet.
+	toTarget, fromTarget time.Time
 }
 
 // NewProxy listens on loopback. It asks target where to forward each
@@ -73,6 +91,25 @@ func (p *Proxy) Heal() {
 	}
 }
 
+// Limit sets the rate of each direction, which all connections share. Zero lifts
+// the limit. [Proxy.Heal] leaves it as it is.
+func (p *Proxy) Limit(bitsPerSecond int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.bitsPerSecond = bitsPerSecond
+}
+
+// Delay sets how long bytes take to cross, which is half the round trip.
+// [Proxy.Heal] leaves it as it is.
+func (p *Proxy) Delay(oneWay time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.delay = oneWay
+}
+
+// Carried returns how many bytes have crossed, in both directions together.
+func (p *Proxy) Carried() int64 { return p.carried.Load() }
+
 func (p *Proxy) accept() {
 	for {
 		near, err := p.listener.Accept()
@@ -105,21 +142,82 @@ func (p *Proxy) forward(near net.Conn) {
 	context.AfterFunc(ctx, func() { _ = far.Close() })
 	p.workers.Go(func() {
 		defer hangUp()
-		p.copy(ctx, near, far)
+		p.copy(ctx, near, far, &p.fromTarget)
 	})
-	p.copy(ctx, far, near)
+	p.copy(ctx, far, near, &p.toTarget)
 }
 
-func (p *Proxy) copy(ctx context.Context, to, from net.Conn) {
+// inFlight is bytes that were read, and when they reach the other end at the earliest.
+type inFlight struct {
+	data []byte
+	due  time.Time
+}
+
+func (p *Proxy) copy(ctx context.Context, to, from net.Conn, freeAt *time.Time) {
+	held := make(chan inFlight, heldReads)
+	p.workers.Go(func() { p.read(ctx, from, held) })
+	for next := range held {
+		sleepUntil(ctx, next.due)
+		p.mu.Lock()
+		size := len(next.data)
+		if p.bitsPerSecond > 0 {
+			size = packetBytes
+		}
+		p.mu.Unlock()
+		for packet := range slices.Chunk(next.data, max(size, 1)) {
+			sleepUntil(ctx, p.reserve(freeAt, len(packet)))
+			if !p.pass(ctx) {
+				return
+			}
+			p.carried.Add(int64(len(packet)))
+			if _, err := to.Write(packet); err != nil {
+				return
+			}
+		}
+	}
+	p.pass(ctx) // A black hole holds the close back too.
+}
+
+func (p *Proxy) read(ctx context.Context, from net.Conn, held chan<- inFlight) {
+	defer close(held)
 	buffer := make([]byte, 32<<10)
 	for {
-		n, readErr := from.Read(buffer)
-		if !p.pass(ctx) {
+		n, err := from.Read(buffer)
+		p.mu.Lock()
+		due := time.Now().Add(p.delay)
+		p.mu.Unlock()
+		select {
+		case held <- inFlight{bytes.Clone(buffer[:n]), due}:
+		case <-ctx.Done():
 			return
 		}
-		_, writeErr := to.Write(buffer[:n])
-		if readErr != nil || writeErr != nil {
+		if err != nil {
 			return
+		}
+	}
+}
+
+// reserve takes a direction for as long as n bytes need, and returns when they have crossed.
+func (p *Proxy) reserve(freeAt *time.Time, n int) time.Time {
+	// A sleep that overran by less than this is made up for, so that the rate holds.
+	const slack = 20 * time.Millisecond
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.bitsPerSecond == 0 {
+		return time.Time{}
+	}
+	if earliest := time.Now().Add(-slack); freeAt.Before(earliest) {
+		*freeAt = earliest
+	}
+	*freeAt = freeAt.Add(time.Duration(8*n) * time.Second / time.Duration(p.bitsPerSecond))
+	return *freeAt
+}
+
+func sleepUntil(ctx context.Context, due time.Time) {
+	if wait := time.Until(due); wait > 0 {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
 		}
 	}
 }
