@@ -18,13 +18,16 @@ type disk struct {
 	streams map[string]stream
 	roster  *proto.Roster
 	starts  uint64
+	// linked is set once the runtime has had a link.
+	linked bool
 	// rewind is set from an unclean stop under a weak policy until the own
 	// journal is replaced.
 	rewind bool
 
 	// failing names the stream that cannot be written, if one cannot.
-	failing  string
-	slowness time.Duration
+	failing string
+	// A write or a read takes delay, and up to slowness more.
+	delay, slowness time.Duration
 	// runLength, if set, makes reads end early, as large entries would.
 	runLength int
 }
@@ -37,12 +40,17 @@ type stream struct {
 }
 
 func (d *disk) clone() *disk {
-	return &disk{streams: maps.Clone(d.streams), roster: d.roster, starts: d.starts, rewind: d.rewind}
+	return &disk{streams: maps.Clone(d.streams), roster: d.roster, starts: d.starts, linked: d.linked, rewind: d.rewind}
 }
 
 func (d *disk) runtimes() []string { return slices.Sorted(maps.Keys(d.streams)) }
 
 func (d *disk) fails(runtime string) bool { return d.failing == everyStream || d.failing == runtime }
+
+// diskTime returns how long a write or a read takes.
+func (w *world) diskTime(d *disk) time.Duration {
+	return d.delay + w.between(time.Millisecond, time.Millisecond+d.slowness)
+}
 
 // cut keeps a stream's first entries, or none if they hold no whole checkpoint.
 func (d *disk) cut(runtime string, keep int) {

@@ -23,6 +23,8 @@ type host struct {
 	// skew is how far its wall clock is ahead of the true time.
 	skew   time.Duration
 	paused bool
+	// ephemeral is set if it exists only to work in a mesh.
+	ephemeral bool
 	// deaf holds the sessions that fail their deliveries.
 	deaf map[string]bool
 
@@ -76,7 +78,7 @@ func (w *world) start(h *host) {
 	}
 	config := w.tuning
 	config.Config = catchup.Config{Mesh: mesh, Name: h.name, Signer: h.signer, BeatCount: d.starts << 32}
-	config.Inviter, config.Paused = h.inviter, h.paused
+	config.Inviter, config.Paused, config.Unjoined = h.inviter, h.paused, h.ephemeral && !d.linked
 
 	loader := node.NewLoader(config, w.clock(p))
 	for _, runtime := range d.runtimes() {

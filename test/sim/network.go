@@ -21,7 +21,11 @@ type wire struct {
 	// cut says of each host that what it sends vanishes.
 	cut     [2]bool
 	latency time.Duration
-	noise   noise
+	// rate, if set, is how many bytes a second it carries each way.
+	rate  int
+	noise noise
+	// drops, if set, says of each host which of its frames vanish.
+	drops [2]func(*proto.Frame) bool
 
 	// ends are those of the latest link. An end is nil once it is closed.
 	ends   [2]*end
@@ -40,6 +44,8 @@ type end struct {
 	id      proto.LinkID
 	upAt    time.Duration
 	heardAt time.Duration
+	// queuedUntil is when a wire with a rate will have carried all that was sent to this end.
+	queuedUntil time.Duration
 }
 
 // connect returns the wire between two hosts, and lays one if there is none.
@@ -59,7 +65,7 @@ func (w *world) tendWires() {
 	w.after(tendEvery, w.tendWires)
 	for _, x := range w.wires {
 		for side, e := range x.ends {
-			if e != nil && w.now-e.heardAt >= silenceLimit {
+			if e != nil && w.now-max(e.heardAt, e.queuedUntil) >= silenceLimit {
 				w.closeEnd(x, side, false)
 			}
 		}
@@ -103,6 +109,7 @@ func (w *world) dial(x *wire) {
 		w.after(delay, func() {
 			if x.ends[side] == e {
 				w.note(p.host, "has link %d to %s", e.id, x.hosts[1-side].label)
+				p.disk.linked = true
 				w.give(p, node.LinkUp{Link: e.id, Kind: w.linkKind, Peer: &greetings[1-side]})
 			}
 		})
@@ -154,13 +161,21 @@ func (w *world) carry(x *wire, from int, frame *proto.Frame) {
 	if to == nil || to.id != x.ends[from].id || x.cut[from] || w.chance(x.noise.loss) {
 		return
 	}
+	if drops := x.drops[from]; drops != nil && drops(frame) {
+		return
+	}
+	delay := x.latency
+	if x.rate > 0 {
+		to.queuedUntil = max(to.queuedUntil, w.now) + time.Duration(len(frame.Encode())*1e6/x.rate)*time.Microsecond
+		delay += to.queuedUntil - w.now
+	}
 	if w.encode {
 		var err error
 		if frame, err = proto.DecodeFrame(frame.Encode()); err != nil {
 			w.fail("frames decode", "%s sent a frame that does not: %v", x.hosts[from].label, err)
 		}
 	}
-	w.after(max(x.latency, to.upAt-w.now)+w.between(0, x.noise.jitter), func() {
+	w.after(max(delay, to.upAt-w.now)+w.between(0, x.noise.jitter), func() {
 		if x.ends[1-from] == to {
 			to.heardAt = w.now
 			w.noteFrame(to.process.host, x.hosts[from], frame)

@@ -196,7 +196,7 @@ func (w *world) store(p *process, store node.Store) {
 	}
 	s := &pendingStore{Store: store}
 	p.stores[store.Runtime] = s
-	w.after(w.between(time.Millisecond, time.Millisecond+p.disk.slowness), func() {
+	w.after(w.diskTime(p.disk), func() {
 		switch {
 		case !p.alive():
 		case p.disk.fails(store.Runtime):
@@ -212,7 +212,7 @@ func (w *world) store(p *process, store node.Store) {
 }
 
 func (w *world) load(p *process, load node.Load) {
-	w.after(w.between(time.Millisecond, time.Millisecond+p.disk.slowness), func() {
+	w.after(w.diskTime(p.disk), func() {
 		loaded := node.Loaded{Load: load}
 		if !p.disk.fails(load.Runtime) || !w.steady && w.chance(0.5) {
 			loaded.Entries = p.disk.streams[load.Runtime].read(load.After, p.disk.runLength)

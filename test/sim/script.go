@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -133,14 +134,17 @@ func (s *script) obey(c command) {
 		} else {
 			s.story.lines = append(s.story.lines, "yes")
 		}
-	case "join":
-		label, name := c.args[0], strings.TrimRight(c.args[0], "0123456789")
-		h := s.addHost(label, name, c.options["via"])
-		s.connect(h, s.host(h.inviter))
-		s.start(h)
-	case "link", "cut":
+	case "trace":
+		s.story.traces = !slices.Contains(c.args, "off")
+	case "join", "start":
+		if c.verb == "join" || !slices.ContainsFunc(s.hosts, func(h *host) bool { return h.label == c.args[0] }) {
+			s.newcomer(c)
+		}
+		s.start(s.host(c.args[0]))
+	case "link", "cut", "slow", "drop":
+		from := s.host(c.args[0])
 		for _, label := range c.args[1:] {
-			s.rewire(s.connect(s.host(c.args[0]), s.host(label)), c.verb == "cut")
+			s.rewire(s.connect(from, s.host(label)), from, c)
 		}
 	default:
 		label, session, _ := strings.Cut(c.args[0], "/")
@@ -166,19 +170,51 @@ func (s *script) found(names []string, full bool) {
 	s.run(proto.AwayAfter)
 }
 
-// rewire mends a wire, or cuts it so that both ends know.
-func (s *script) rewire(x *wire, cut bool) {
-	if x.cut = [2]bool{cut, cut}; cut {
+// newcomer makes a host, and wires it to its inviter if it has one.
+func (s *script) newcomer(c command) {
+	h := s.addHost(c.args[0], strings.TrimRight(c.args[0], "0123456789"), c.options["via"])
+	h.ephemeral = c.options["ephemeral"] == "yes"
+	if h.inviter != "" {
+		inviter := s.host(h.inviter)
+		h.inviter = inviter.name
+		s.connect(h, inviter)
+	}
+}
+
+// frameKinds are what the drop command can take off a wire.
+var frameKinds = map[string]func(*proto.Frame) bool{
+	"":        func(*proto.Frame) bool { return true },
+	"entries": func(f *proto.Frame) bool { return f.Run != nil },
+	"beats":   func(f *proto.Frame) bool { return len(f.Beats) > 0 },
+	"acks": func(f *proto.Frame) bool {
+		return slices.ContainsFunc(f.Beats, func(b *proto.Beat) bool { return b.To != "" })
+	},
+}
+
+// rewire does to one of a host's wires what a command says.
+func (s *script) rewire(x *wire, from *host, c command) {
+	switch c.verb {
+	case "link":
+		x.cut = [2]bool{}
+		clear(x.drops[:])
+	case "cut":
+		x.cut = [2]bool{true, true}
 		s.closeEnd(x, 0, false)
 		s.closeEnd(x, 1, false)
+	case "slow":
+		x.latency, x.rate = s.duration(cmp.Or(c.options["latency"], "1ms")), s.number(cmp.Or(c.options["rate"], "0"))
+	case "drop":
+		kind := frameKinds[c.options["only"]]
+		if kind == nil {
+			s.fail("the script", "there are no frames called %q", c.options["only"])
+		}
+		x.drops[slices.Index(x.hosts[:], from)] = kind
 	}
 }
 
 // befall does to a host what a command says, and reports whether it is such a command.
 func (s *script) befall(h *host, session string, c command) bool {
 	switch c.verb {
-	case "start":
-		s.start(h)
 	case "kill":
 		s.kill(h)
 	case "destroy":
@@ -190,7 +226,7 @@ func (s *script) befall(h *host, session string, c command) bool {
 	case "clock":
 		s.setSkew(h, s.duration(c.args[1]))
 	case "disk":
-		h.disk.failing = c.options["fails"]
+		h.disk.failing, h.disk.delay = c.options["fails"], s.duration(cmp.Or(c.options["takes"], "0s"))
 	case "trim":
 		h.disk.trim()
 	case "power-cut":
@@ -225,7 +261,7 @@ func (s *script) body(session string, c command) proto.Request {
 	case "renew":
 		return &proto.RenewRequest{Claim: s.ids[args[0]], TTL: ttl, Require: require}
 	case "release":
-		return &proto.ReleaseRequest{Claim: s.ids[args[0]], Require: require}
+		return &proto.ReleaseRequest{Claim: s.ids[args[0]], Require: require, Session: c.options["by"], Force: c.options["by"] != ""}
 	case "get":
 		return &proto.GetRequest{Claim: s.ids[args[0]]}
 	case "state":

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"crypto/sha256"
 	"flag"
 	"fmt"
 	"runtime"
@@ -20,6 +21,7 @@ var (
 	tail      = flag.Int("tail", 40, "how many lines of a failed run's story to print")
 	frames    = flag.Bool("frames", false, "tell of every frame in a failed run's story")
 	failures  = flag.Int64("failures", 3, "stop after so many failed seeds")
+	hash      = flag.Bool("hash", false, "print one hash over the seeds' stories, with frames, in place of their verdicts")
 )
 
 // report runs a failed seed again, this time with its story.
@@ -34,34 +36,62 @@ func report(t *testing.T, seed uint64, violation *failedCheck) {
 		seed, violation, seed, strings.Join(story[max(0, len(story)-*tail):], "\n"))
 }
 
-func TestSeeds(t *testing.T) {
+// eachSeed calls play, on every processor, for the seeds that the flags name,
+// until it returns false.
+func eachSeed(play func(seed uint64) bool) {
 	// A run leaves nothing alive, so the default pace would collect all the time.
 	defer debug.SetGCPercent(debug.SetGCPercent(1600))
 	var (
 		next    atomic.Uint64
-		failed  atomic.Int64
+		stopped atomic.Bool
 		workers sync.WaitGroup
-		mu      sync.Mutex
-		reached = branchCounts{}
 	)
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for n := next.Add(1); n <= *seedCount && failed.Load() < *failures; n = next.Add(1) {
-				seed := *firstSeed + n - 1
-				result := runSeed(seed, tellNothing)
-				if result.Violation != nil {
-					failed.Add(1)
-					report(t, seed, result.Violation)
+			for n := next.Add(1); n <= *seedCount && !stopped.Load(); n = next.Add(1) {
+				if !play(*firstSeed + n - 1) {
+					stopped.Store(true)
 				}
-				mu.Lock()
-				for branch, count := range result.Reached {
-					reached[branch] += count
-				}
-				mu.Unlock()
 			}
 		})
 	}
 	workers.Wait()
+}
+
+// hashStories returns a hash that a change of behaviour changes, and a mere
+// rearrangement of the code does not.
+func hashStories() [sha256.Size]byte {
+	sums := make([][]byte, *seedCount)
+	eachSeed(func(seed uint64) bool {
+		sum := sha256.Sum256([]byte(strings.Join(runSeed(seed, tellFrames).Story, "\n")))
+		sums[seed-*firstSeed] = sum[:]
+		return true
+	})
+	return sha256.Sum256(slices.Concat(sums...))
+}
+
+func TestSeeds(t *testing.T) {
+	if *hash {
+		t.Skipf("the stories of %d seeds from %d hash to %x", *seedCount, *firstSeed, hashStories())
+	}
+	var (
+		mu      sync.Mutex
+		failed  int64
+		reached = branchCounts{}
+	)
+	eachSeed(func(seed uint64) bool {
+		result := runSeed(seed, tellNothing)
+		mu.Lock()
+		defer mu.Unlock()
+		if result.Violation != nil {
+			failed++
+			report(t, seed, result.Violation)
+		}
+		for branch, count := range result.Reached {
+			reached[branch] += count
+		}
+		return failed < *failures
+	})
 	if t.Failed() {
 		return
 	}

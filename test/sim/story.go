@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -27,6 +28,8 @@ const (
 // story is what happened, in lines.
 type story struct {
 	detail verbosity
+	// traces adds to the outcomes each entry that is written and each ack that is heard.
+	traces bool
 	lines  []string
 }
 
@@ -64,6 +67,27 @@ func (w *world) noteEntry(h *host, r *record) {
 		w.note(h, "writes %v: %s", r.Mark(), r.Summary())
 	} else if r.Seq == 1 && r.before != nil {
 		w.say(h, "begins a new epoch")
+	} else if w.story.traces {
+		var events []string
+		for _, e := range r.Events {
+			events = append(events, strings.TrimSpace(string(e.Kind)+" "+e.ID))
+		}
+		w.say(h, "writes entry %d: %s", r.Seq, cmp.Or(strings.Join(events, ", "), "part of a checkpoint"))
+	}
+}
+
+// traceAcks tells of the acks in a frame that are for the host that hears it.
+func (w *world) traceAcks(h *host, f *proto.Frame) {
+	for _, b := range f.Beats {
+		if b.To != h.name {
+			continue
+		}
+		report, _ := proto.DecodeReport(b.Report) // The core made it.
+		seqs := map[string]uint64{}
+		for _, p := range report.Marks {
+			seqs[p.Runtime] = p.Mark.Seq
+		}
+		w.say(h, "hears %s ack entry %d; %[1]s's own journal ends at %[3]d", b.Runtime, seqs[h.name], seqs[b.Runtime])
 	}
 }
 
@@ -75,6 +99,9 @@ func (w *world) noteMessage(h *host, m *proto.Message) {
 }
 
 func (w *world) noteFrame(to, from *host, f *proto.Frame) {
+	if w.story.traces {
+		w.traceAcks(to, f)
+	}
 	if !w.tells(tellFrames) {
 		return
 	}
