@@ -16,18 +16,18 @@ const (
 	EndOfQueue proto.Stamp = math.MaxUint64
 )
 
-// enoughHolders ends a search for a blocker. Any one holder would do; the
-// search goes on for a while only in the hope of a waiter to queue behind.
+// enoughHolders is how many holders end a search for a blocker. Any one would
+// do, but the search goes on for a while to find a waiter to queue behind.
 const enoughHolders = 64
 
-// overlapping yields, once each, the claims that overlap any of scopes.
-func overlapping(scopes []Scope, indexes ...*index[*Claim]) iter.Seq[*Claim] {
+// overlapping yields, once each, the claims that overlap any of w's scopes.
+func overlapping(w Want, work *meter, indexes ...*index[*Claim]) iter.Seq[*Claim] {
 	return func(yield func(*Claim) bool) {
 		var seen map[*Claim]bool
 		for _, x := range indexes {
-			for _, scope := range scopes {
-				for c := range x.overlapping(scope) {
-					if len(scopes) > 1 || len(c.scopes) > 1 {
+			for _, scope := range w.scopes {
+				for c := range x.overlapping(scope, w.claim, work) {
+					if len(w.scopes) > 1 || len(c.scopes) > 1 {
 						if seen[c] {
 							continue
 						}
@@ -46,7 +46,7 @@ func overlapping(scopes []Scope, indexes ...*index[*Claim]) iter.Seq[*Claim] {
 }
 
 // conflicting yields the claims of other sessions that cannot be held with w.
-func (t *Table) conflicting(w Want) iter.Seq[*Claim] {
+func (t *Table) conflicting(w Want, work *meter) iter.Seq[*Claim] {
 	return func(yield func(*Claim) bool) {
 		if w.mode == proto.Advisory {
 			return
@@ -55,7 +55,7 @@ func (t *Table) conflicting(w Want) iter.Seq[*Claim] {
 		if w.mode == proto.Shared {
 			indexes = indexes[:1]
 		}
-		for c := range overlapping(w.scopes, indexes...) {
+		for c := range overlapping(w, work, indexes...) {
 			if c.owner() != w.owner && !yield(c) {
 				return
 			}
@@ -79,7 +79,7 @@ func (c *Claim) waitsBefore(place proto.Stamp, runtime string) bool {
 // queue: those that conflict with it, are not ignored, and are held or wait earlier.
 func (t *Table) Blockers(w Want, place proto.Stamp, ignored func(*Claim) bool) iter.Seq[*Claim] {
 	return func(yield func(*Claim) bool) {
-		for c := range t.conflicting(w) {
+		for c := range t.conflicting(w, t.work) {
 			blocks := c.End == nil && (c.Held() || c.waitsBefore(place, w.owner.Runtime))
 			if blocks && !ignored(c) && !yield(c) {
 				return
@@ -108,35 +108,4 @@ func (t *Table) Blocker(c *Claim, ignored func(*Claim) bool) *Claim {
 // BlockersOf is [Table.Blockers] for a claim that waits.
 func (t *Table) BlockersOf(c *Claim, ignored func(*Claim) bool) iter.Seq[*Claim] {
 	return t.Blockers(c.Want(), c.place(), ignored)
-}
-
-// Rivals yields the held claims of other runtimes that conflict with c. Two can
-// both be held only if they were granted out of each other's sight.
-func (t *Table) Rivals(c *Claim) iter.Seq[*Claim] {
-	return func(yield func(*Claim) bool) {
-		if !t.others(c.Runtime) {
-			return
-		}
-		for other := range t.conflicting(c.Want()) {
-			if other.Runtime != c.Runtime && other.Held() && !yield(other) {
-				return
-			}
-		}
-	}
-}
-
-// others reports whether any runtime but one has a claim, as a contest needs.
-func (t *Table) others(runtime string) bool {
-	for name, owned := range t.byRuntime {
-		if name != runtime && len(owned) > 0 {
-			return true
-		}
-	}
-	return false
-}
-
-// Outranks reports whether c wins a contest with other: the claim that more
-// runtimes confirmed does, and among equals the earlier.
-func (c *Claim) Outranks(other *Claim) bool {
-	return cmp.Or(cmp.Compare(other.Seen, c.Seen), cmp.Compare(c.Stamp, other.Stamp), cmp.Compare(c.Runtime, other.Runtime)) < 0
 }

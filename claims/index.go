@@ -9,11 +9,11 @@ import (
 // index finds the values whose scopes overlap a given one. Its zero value is
 // empty.
 //
-// It is a trie of segments that only narrows the search: [Scope.overlaps] has
-// the last word. Adding, removing and asking for a literal scope cost in
+// It is a trie of segments that only narrows the search: [Scope.overlaps] makes
+// the decision. Adding, removing and asking for a literal scope cost in
 // proportion to its depth and to what is found. Asking for a pattern also looks
 // at each name that stands where it has a wildcard, and at all below its **. If
-// it ends in an extension, it keeps out of directories that have no such file.
+// it ends in an extension, it keeps out of directories with no file that ends alike.
 type index[V comparable] struct {
 	root indexNode[V]
 }
@@ -28,8 +28,8 @@ type indexNode[V comparable] struct {
 	children denseMap[string, *indexNode[V]]
 	// patterns names the children that have a wildcard, other than **.
 	patterns *affixTable
-	// extensions has at least those of the values here and below.
-	extensions extensions
+	// endings has at least those of the values here and below.
+	endings endings
 }
 
 // indexValue tells a.go from a.go/, which share a key.
@@ -40,21 +40,21 @@ type indexValue[V comparable] struct {
 
 // add files v under s. A pair that is added twice stays until it is removed twice.
 func (x *index[V]) add(s Scope, v V) {
-	n, extension := &x.root, extensionOf(s.key, s.file)
+	n, ending := &x.root, endingsOf(s.key, s.file)
 	for offset := 0; !n.empty() && !n.holds(s.key); {
 		if offset < len(n.key) {
 			leaf := n.child(segmentAt(n.key, offset))
 			leaf.takeValues(n)
-			leaf.extensions = n.extensions
+			leaf.endings = n.endings
 		}
 		if offset >= len(s.key) {
 			break
 		}
-		n.extensions |= extension
+		n.endings |= ending
 		segment := segmentAt(s.key, offset)
 		n, offset = n.child(segment), offset+len(segment)+1
 	}
-	n.key, n.extensions = s.key, n.extensions|extension
+	n.key, n.endings = s.key, n.endings|ending
 	*n.values.ensure(indexValue[V]{v, s.file})++
 }
 
@@ -62,13 +62,14 @@ func (x *index[V]) add(s Scope, v V) {
 func (x *index[V]) remove(s Scope, v V) { x.root.remove(s.key, 0, indexValue[V]{v, s.file}) }
 
 // overlapping yields the values whose scope overlaps s, each once for every
-// such scope. The order depends only on the calls made so far. The index must
-// not change during the iteration.
-func (x *index[V]) overlapping(s Scope) iter.Seq[V] {
+// such scope. It may leave out the value except, to save comparing a claim with
+// itself. The order depends only on the calls made so far. The index must not
+// change during the iteration.
+func (x *index[V]) overlapping(s Scope, except V, work *meter) iter.Seq[V] {
 	return func(yield func(V) bool) {
 		var buffer [usualSegments]string
-		search := indexSearch[V]{scope: s, needed: neededBy(s), yield: yield}
-		search.follow(&x.root, s.appendGlob(buffer[:0]), !s.wild, false)
+		search := indexSearch[V]{scope: s, needed: neededBy(s), except: except, work: work, yield: yield}
+		search.follow(&x.root, s.appendGlob(buffer[:0], work), !s.wild, false)
 	}
 }
 
@@ -140,24 +141,29 @@ func (n *indexNode[V]) remove(key string, offset int, v indexValue[V]) {
 }
 
 // indexSearch is one walk of an index. It comes to no node twice. Its methods
-// return false once the caller wants no more.
+// return false once the caller wants no more, or work has run out.
 type indexSearch[V comparable] struct {
 	scope  Scope
-	needed extensions
+	needed endings
+	except V
+	work   *meter
 	yield  func(V) bool
 }
 
-// follow visits what may overlap the scope at and below n, given that rest is
-// the part of its glob that the way to n has not used up. Literal says that
-// neither the scope nor that way has a wildcard, and adrift that the way has a
-// **, so that a child may stand for any segment of rest.
-func (q *indexSearch[V]) follow(n *indexNode[V], rest []string, literal, adrift bool) bool {
-	if !n.extensions.has(q.needed) {
-		return true
+// follow visits what may overlap the scope at and below n. Rest holds the scope's
+// segments that the path from the root to n has not matched yet. Literal says that
+// neither the scope nor that path has a wildcard. AfterAny says that the path has
+// a **, so a child may match any segment of rest and not just the first.
+func (q *indexSearch[V]) follow(n *indexNode[V], rest []string, literal, afterAny bool) bool {
+	if !n.endings.has(q.needed) {
+		return q.work.spend(2)
 	}
 	next := rest
-	if !adrift {
+	if !afterAny {
 		next = rest[:min(1, len(rest))]
+	}
+	if !q.work.spend(nodeSteps + len(next)) {
+		return false
 	}
 	if n.children.len() == 0 || literal && len(rest) == 0 || slices.Contains(next, anySegments) {
 		return q.everything(n)
@@ -166,14 +172,15 @@ func (q *indexSearch[V]) follow(n *indexNode[V], rest []string, literal, adrift 
 		return false
 	}
 	for i, segment := range next {
-		// The first segment that a child meets leaves the most for those below it.
+		// A child is entered once, at the first segment that it matches, since that
+		// leaves the longest rest for the nodes below it.
 		descend := func(name string, child *indexNode[V]) bool {
-			if child == nil || name == anySegments || !segmentsMeet(name, segment) || meetsAnySegment(name, next[:i]) {
-				return true
+			if child == nil || name == anySegments || !q.work.segmentsMeet(name, segment) || q.meetsAny(name, next[:i]) {
+				return q.work.spend(nodeSteps)
 			}
-			return q.follow(child, rest[i+1:], literal && name == segment, adrift)
+			return q.follow(child, rest[i+1:], literal && name == segment, afterAny)
 		}
-		if !n.candidates(segment, descend) {
+		if !q.work.spend(n.patterns.lookUps(segment)) || !n.candidates(segment, descend) {
 			return false
 		}
 	}
@@ -181,8 +188,8 @@ func (q *indexSearch[V]) follow(n *indexNode[V], rest []string, literal, adrift 
 	return child == nil || q.follow(child, rest, false, true)
 }
 
-func meetsAnySegment(name string, segments []string) bool {
-	return slices.ContainsFunc(segments, func(segment string) bool { return segmentsMeet(name, segment) })
+func (q *indexSearch[V]) meetsAny(name string, segments []string) bool {
+	return slices.ContainsFunc(segments, func(segment string) bool { return q.work.segmentsMeet(name, segment) })
 }
 
 // candidates visits at least the children whose names meet segment.
@@ -200,10 +207,10 @@ func (n *indexNode[V]) candidates(segment string, visit func(string, *indexNode[
 }
 
 func (q *indexSearch[V]) everything(n *indexNode[V]) bool {
-	if !n.extensions.has(q.needed) {
-		return true
+	if !n.endings.has(q.needed) {
+		return q.work.spend(2)
 	}
-	if !q.offer(n) {
+	if !q.work.spend(nodeSteps) || !q.offer(n) {
 		return false
 	}
 	for _, child := range n.children.items {
@@ -216,22 +223,23 @@ func (q *indexSearch[V]) everything(n *indexNode[V]) bool {
 
 // offer yields those of n's own values that do overlap the scope.
 func (q *indexSearch[V]) offer(n *indexNode[V]) bool {
-	if n.values.len() == 0 {
+	if n.values.len() == 0 || n.values.len() == 1 && n.values.items[0].key.value == q.except {
 		return true
 	}
+	q.work.spend(len(n.key) / 16)
 	held := Scope{key: n.key, wild: hasWildcard(n.key)}
 	if n.values.len() == 1 {
 		only := n.values.items[0].key
 		held.file = only.file
-		return !q.scope.overlaps(held) || q.yield(only.value)
+		return !q.scope.overlaps(held, q.work) || q.work.spend(foundSteps) && q.yield(only.value)
 	}
-	if !q.scope.overlaps(held) {
+	if !q.scope.overlaps(held, q.work) {
 		return true // as a file it would cover less still
 	}
 	held.file = hasExtension(n.key)
-	filesToo := !held.file || q.scope.overlaps(held)
+	filesToo := !held.file || q.scope.overlaps(held, q.work)
 	for _, item := range n.values.items {
-		if (filesToo || !item.key.file) && !q.yield(item.key.value) {
+		if !q.work.spend(foundSteps) || (filesToo || !item.key.file) && !q.yield(item.key.value) {
 			return false
 		}
 	}

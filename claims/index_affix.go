@@ -49,6 +49,14 @@ func (t *affixTable) remove(segment string) {
 	}
 }
 
+// lookUps returns the steps that fitting takes for a name. The table may be nil.
+func (t *affixTable) lookUps(name string) int {
+	if t == nil {
+		return 0
+	}
+	return t.lengths.len() * (6 + len(name)/32)
+}
+
 // fitting visits the segments that begin and end as name does, until visit
 // returns false.
 func (t *affixTable) fitting(name string, visit func(segment string) bool) bool {

@@ -10,16 +10,19 @@ import (
 	"testing"
 )
 
+// noValue is in no index.
+const noValue = -100
+
 // checkIndexAgainstScan takes the values in x to be positions in scopes.
 func checkIndexAgainstScan(t *testing.T, x *index[int], query Scope, scopes []Scope, added func(int) bool) {
 	t.Helper()
 	var want []int
 	for i, s := range scopes {
-		if added(i) && s.overlaps(query) {
+		if added(i) && s.overlaps(query, nil) {
 			want = append(want, i)
 		}
 	}
-	got := slices.Sorted(x.overlapping(query))
+	got := slices.Sorted(x.overlapping(query, noValue, nil))
 	if slices.Equal(got, want) {
 		return
 	}
@@ -57,10 +60,10 @@ func TestTheIndexAgreesWithAScan(t *testing.T) {
 			query := randomScope(t, random, from, 5)
 			checkIndexAgainstScan(t, &x, query, scopes, func(i int) bool { return added[i] })
 
-			all := slices.Collect(twin.overlapping(query))
+			all := slices.Collect(twin.overlapping(query, noValue, nil))
 			var first []int
 			wanted := 1 + random.IntN(len(all)+1)
-			for v := range x.overlapping(query) {
+			for v := range x.overlapping(query, noValue, nil) {
 				if first = append(first, v); len(first) == wanted {
 					break
 				}
@@ -89,7 +92,7 @@ func TestAPairStaysIndexedUntilEachAddIsUndone(t *testing.T) {
 	x.add(lower, "v")
 	x.add(upper, "v")
 	for _, want := range [][]string{{"v"}, {"v"}, nil} {
-		if got := slices.Collect(x.overlapping(lower)); !slices.Equal(got, want) {
+		if got := slices.Collect(x.overlapping(lower, "", nil)); !slices.Equal(got, want) {
 			t.Fatalf("found %v, want %v", got, want)
 		}
 		x.remove(lower, "v")
@@ -142,14 +145,14 @@ func TestASearchForAnExtensionKeepsOutOfOtherDirectories(t *testing.T) {
 	}
 	x.add(mustParseScope(t, "docs/a.md"), -1)
 	directory, query := mustParseScope(t, "src/generated"), mustParseScope(t, "**/*.md")
-	entersSrc := func() bool { return x.root.children.get("src").extensions.has(neededBy(query)) }
+	entersSrc := func() bool { return x.root.children.get("src").endings.has(neededBy(query)) }
 
 	x.add(directory, -2)
-	if got := slices.Sorted(x.overlapping(query)); !entersSrc() || !slices.Equal(got, []int{-2, -1}) {
+	if got := slices.Sorted(x.overlapping(query, noValue, nil)); !entersSrc() || !slices.Equal(got, []int{-2, -1}) {
 		t.Errorf("with a directory claimed in src, the search finds %v", got)
 	}
 	x.remove(directory, -2)
-	if got := slices.Sorted(x.overlapping(query)); entersSrc() || !slices.Equal(got, []int{-1}) {
+	if got := slices.Sorted(x.overlapping(query, noValue, nil)); entersSrc() || !slices.Equal(got, []int{-1}) {
 		t.Errorf("with only Go files in src, the search finds %v, and enters src: %t", got, entersSrc())
 	}
 }
@@ -216,7 +219,7 @@ func BenchmarkIndex(b *testing.B) {
 			})
 		}
 		findAll := func(s Scope, _ int) {
-			for range x.overlapping(s) {
+			for range x.overlapping(s, noValue, nil) {
 				continue
 			}
 		}

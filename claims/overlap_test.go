@@ -89,7 +89,7 @@ func TestOverlapAgreesWithASearchOfAllPaths(t *testing.T) {
 				shared.And(a.withWildcard, b.withWildcard)
 			}
 			want := shared.Sign() != 0
-			if outcomes[want]++; a.overlaps(b.Scope) != want {
+			if outcomes[want]++; a.overlaps(b.Scope, nil) != want {
 				t.Fatalf("%q overlaps %q = %t", a, b, !want)
 			}
 		}
@@ -114,10 +114,10 @@ func TestEveryShortSegmentAgreesWithASearchOfAllNames(t *testing.T) {
 	for i, a := range segments {
 		for j, b := range segments {
 			shared := new(big.Int).And(matched[i], matched[j])
-			if want := shared.Sign() != 0; segmentsMeet(a, b) != want {
+			if want := shared.Sign() != 0; (*meter)(nil).segmentsMeet(a, b) != want {
 				t.Fatalf("%q meets %q = %t", a, b, !want)
 			}
-			if segmentCovers(a, b) && shared.Cmp(matched[j]) != 0 {
+			if (*meter)(nil).segmentCovers(a, b) && shared.Cmp(matched[j]) != 0 {
 				t.Fatalf("%q is said to cover %q", a, b)
 			}
 		}
@@ -136,7 +136,7 @@ func TestHostilePatternsAreDecided(t *testing.T) {
 		var x index[int]
 		x.add(a, 0)
 		x.add(mustParseScope(t, c[0]+"y"), 1)
-		if a.overlaps(b) || b.overlaps(a) || a.covers(b) || len(slices.Collect(x.overlapping(b))) > 0 {
+		if a.overlaps(b, nil) || b.overlaps(a, nil) || a.covers(b, nil) || len(slices.Collect(x.overlapping(b, noValue, nil))) > 0 {
 			t.Errorf("%.20q… is said to overlap %.20q…", a, b)
 		}
 	}
@@ -167,7 +167,7 @@ func TestAScopeCoversItsParts(t *testing.T) {
 		// The part overlaps src/a.go/b, and the whole does not.
 		{"src/*.go", "src/a.go", false},
 	} {
-		if got := mustParseScope(t, c.whole).covers(mustParseScope(t, c.part)); got != c.covers {
+		if got := mustParseScope(t, c.whole).covers(mustParseScope(t, c.part), nil); got != c.covers {
 			t.Errorf("%q covers %q = %t", c.whole, c.part, got)
 		}
 	}
@@ -194,9 +194,9 @@ func checkScopeLaws(t *testing.T, scopes []Scope) (covered int) {
 	overlap := make([][]bool, len(scopes))
 	for i, a := range scopes {
 		for _, b := range scopes {
-			overlap[i] = append(overlap[i], a.overlaps(b))
+			overlap[i] = append(overlap[i], a.overlaps(b, nil))
 		}
-		if !overlap[i][i] || !a.covers(a) {
+		if !overlap[i][i] || !a.covers(a, nil) {
 			t.Fatalf("%q does not overlap and cover itself", a)
 		}
 	}
@@ -205,7 +205,7 @@ func checkScopeLaws(t *testing.T, scopes []Scope) (covered int) {
 			if overlap[i][j] != overlap[j][i] {
 				t.Fatalf("%q and %q overlap one way only", whole, part)
 			}
-			if !whole.covers(part) {
+			if !whole.covers(part, nil) {
 				continue
 			}
 			covered++

@@ -49,10 +49,10 @@ func TestScopeCases(t *testing.T) {
 		got := "refused"
 		if first, err := ParseScope(c.first); err == nil {
 			second := mustParseScope(t, c.second)
-			if first.overlaps(second) != second.overlaps(first) {
+			if first.overlaps(second, nil) != second.overlaps(first, nil) {
 				t.Errorf("%q and %q overlap one way only", c.first, c.second)
 			}
-			if got = "apart"; first.overlaps(second) {
+			if got = "apart"; first.overlaps(second, nil) {
 				got = "overlap"
 			}
 		}

@@ -32,16 +32,27 @@ type Claim struct {
 	shortened proto.Stamp
 	// slot is its place in the heap of our own leases, from 1.
 	slot int
+	// rivals holds all of a granted claim's rivals while listed is set, and may
+	// still hold some that have ended.
+	rivals []*Claim
+	listed bool
 }
 
-// Table holds the live claims. Nothing in it takes time in proportion to the
-// claims that have no bearing on the question.
+// Table holds the live claims. A search for plain paths takes time in proportion
+// to what it finds. One for patterns may look at every claim, so a request's
+// searches run within [Table.Rationed] or [Table.Bounded].
 type Table struct {
 	self      string
 	byRuntime map[string]map[string]*Claim
 	bySession *btree.BTreeG[*Claim]
 	// One index for each mode keeps readers from stepping over each other.
 	exclusive, shared, advisory index[*Claim]
+
+	// work points to meter during a search that has a limit, and is otherwise nil.
+	work  *meter
+	meter meter
+	// refilledAt is when the steps that searches have used will be earned back.
+	refilledAt time.Duration
 
 	// The rest is about our own claims alone.
 	leases    leases
@@ -112,7 +123,7 @@ func (t *Table) Queued(change fold.Change, now proto.Now) *Claim {
 	if record.Expires() < c.Expires() {
 		c.shortened = change.Event.Stamp
 	}
-	c.ClaimRecord = record
+	t.update(c, record)
 	if change.Event.TTL > 0 {
 		c.leased = now.Mono
 	}
@@ -153,7 +164,8 @@ func (t *Table) Folded(runtime, id string, state *fold.State, leased bool, now p
 	if c == nil {
 		c, leased = t.add(runtime, record), true
 	}
-	c.ClaimRecord, c.stored = record, record
+	t.update(c, record)
+	c.stored = record
 	if leased {
 		c.leased = now.Mono
 	}
@@ -176,7 +188,19 @@ func (t *Table) add(runtime string, record *proto.ClaimRecord) *Claim {
 	if runtime == t.self {
 		t.byWant[c.Want().key()] = c
 	}
+	if record.Fence != 0 {
+		t.listRivals(c)
+	}
 	return c
+}
+
+func (t *Table) update(c *Claim, record *proto.ClaimRecord) {
+	granted := c.Fence == 0 && record.Fence != 0
+	if c.ClaimRecord = record; granted {
+		t.listRivals(c)
+	} else if record.Fence == 0 {
+		c.rivals, c.listed = nil, false
+	}
 }
 
 func (t *Table) remove(c *Claim) {
@@ -184,6 +208,7 @@ func (t *Table) remove(c *Claim) {
 		t.index(c.Terms.Mode).remove(scope, c)
 	}
 	t.bySession.Delete(c)
+	c.rivals = nil
 	owned := t.byRuntime[c.Runtime]
 	if delete(owned, c.ID); len(owned) == 0 && c.Runtime != t.self {
 		delete(t.byRuntime, c.Runtime)

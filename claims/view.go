@@ -27,11 +27,8 @@ func (r Reader) Lapsed(c *Claim) bool {
 
 // Rival returns a held claim that conflicts with c and has not lapsed, or nil.
 func (r Reader) Rival(c *Claim) *Claim {
-	if !r.Table.others(c.Runtime) {
-		return nil
-	}
-	for other := range r.Table.conflicting(c.Want()) {
-		if other.Runtime != c.Runtime && other.stored != nil && other.stored.Held() && !r.Lapsed(other) {
+	for other := range r.Table.granted(c) {
+		if other.stored != nil && other.stored.Held() && !r.Lapsed(other) {
 			return other
 		}
 	}
@@ -65,11 +62,13 @@ func (r Reader) Show(runtime string, record *proto.ClaimRecord) proto.Claim {
 func (c *Claim) Stored() *proto.ClaimRecord { return c.stored }
 
 // Conflicts yields the stored claims that conflict with w and have not lapsed.
-func (r Reader) Conflicts(w Want) iter.Seq[*Claim] { return r.standing(r.Table.conflicting(w), w) }
+func (r Reader) Conflicts(w Want) iter.Seq[*Claim] {
+	return r.standing(r.Table.conflicting(w, r.Table.work), w)
+}
 
 // Advisories yields other sessions' advisory claims on w's scopes.
 func (r Reader) Advisories(w Want) iter.Seq[*Claim] {
-	return r.standing(overlapping(w.scopes, &r.Table.advisory), w)
+	return r.standing(overlapping(w, r.Table.work, &r.Table.advisory), w)
 }
 
 func (r Reader) standing(claims iter.Seq[*Claim], w Want) iter.Seq[*Claim] {
@@ -84,8 +83,15 @@ func (r Reader) standing(claims iter.Seq[*Claim], w Want) iter.Seq[*Claim] {
 
 // Overlapping yields the claims of any mode that overlap a scope.
 func (t *Table) Overlapping(scope Scope) iter.Seq[*Claim] {
-	return overlapping([]Scope{scope}, &t.exclusive, &t.shared, &t.advisory)
+	return overlapping(Want{scopes: []Scope{scope}}, t.work, &t.exclusive, &t.shared, &t.advisory)
 }
 
 // Overlaps reports whether any of c's scopes overlaps one.
-func (c *Claim) Overlaps(scope Scope) bool { return slices.ContainsFunc(c.scopes, scope.overlaps) }
+func (c *Claim) Overlaps(scope Scope) bool { return c.overlaps(scope, nil) }
+
+// Overlaps is [Claim.Overlaps] as a part of a search. It says no once that is out of steps.
+func (t *Table) Overlaps(c *Claim, scope Scope) bool { return c.overlaps(scope, t.work) }
+
+func (c *Claim) overlaps(scope Scope, work *meter) bool {
+	return slices.ContainsFunc(c.scopes, func(own Scope) bool { return scope.overlaps(own, work) })
+}

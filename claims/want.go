@@ -13,6 +13,8 @@ type Want struct {
 	owner  proto.Address
 	mode   proto.Mode
 	scopes []Scope
+	// claim is the one that was made for it, if any.
+	claim *Claim
 }
 
 // NewWant cleans paths and drops those that repeat.
@@ -31,7 +33,9 @@ func NewWant(owner proto.Address, paths []string, mode proto.Mode) (Want, error)
 }
 
 // Want returns what c claims.
-func (c *Claim) Want() Want { return Want{owner: c.owner(), mode: c.Terms.Mode, scopes: c.scopes} }
+func (c *Claim) Want() Want {
+	return Want{owner: c.owner(), mode: c.Terms.Mode, scopes: c.scopes, claim: c}
+}
 
 func (c *Claim) owner() proto.Address {
 	return proto.Address{Runtime: c.Runtime, Session: c.Terms.Session}
@@ -77,10 +81,10 @@ const fewClaims = 64
 
 // HoldsWhole reports whether w is part of a claim that its session holds.
 //
-// Whoever waits for the whole must not hold up the part, or a session would
-// wait for itself. So the part is written at the [HeadOfQueue], where every
-// runtime can see it. Merely stepping past the waiters would not do: one that
-// cannot see why could be granted the same paths once the whole is overdue.
+// Such a request must not queue behind those who wait for the larger claim, or
+// the session would wait for itself. So it is written at the [HeadOfQueue], where
+// every runtime sees its place. If the owner just skipped the waiters, one on
+// another runtime could be granted the same paths once the larger claim was overdue.
 func (t *Table) HoldsWhole(w Want) bool {
 	if w.mode == proto.Advisory {
 		return false
@@ -90,7 +94,7 @@ func (t *Table) HoldsWhole(w Want) bool {
 		if c.Runtime != w.owner.Runtime {
 			break
 		}
-		if c.contains(w) {
+		if c.contains(w, t.work) {
 			return true
 		}
 		if seen++; seen == fewClaims {
@@ -100,8 +104,8 @@ func (t *Table) HoldsWhole(w Want) bool {
 	if seen < fewClaims {
 		return false
 	}
-	for c := range overlapping(w.scopes[:1], &t.exclusive, &t.shared) {
-		if c.contains(w) {
+	for c := range overlapping(Want{scopes: w.scopes[:1]}, t.work, &t.exclusive, &t.shared) {
+		if c.contains(w, t.work) {
 			return true
 		}
 	}
@@ -109,9 +113,9 @@ func (t *Table) HoldsWhole(w Want) bool {
 }
 
 // contains reports whether c is held by w's session, and keeps out all that w would.
-func (c *Claim) contains(w Want) bool {
+func (c *Claim) contains(w Want, work *meter) bool {
 	uncovered := func(part Scope) bool {
-		return !slices.ContainsFunc(c.scopes, func(whole Scope) bool { return whole.covers(part) })
+		return !slices.ContainsFunc(c.scopes, func(whole Scope) bool { return whole.covers(part, work) })
 	}
 	return c.owner() == w.owner && c.Held() && (c.Terms.Mode == proto.Exclusive || c.Terms.Mode == w.mode) &&
 		!slices.ContainsFunc(w.scopes, uncovered)

@@ -83,12 +83,17 @@ func (n *Node) acquire(id RequestID, req *proto.ClaimRequest, want claims.Want) 
 	}
 	// A holder blocks whatever the place, and finding that out is the cheaper.
 	var place proto.Stamp
-	blocker := first(n.table.Blockers(want, claims.EndOfQueue, n.overdue))
-	if req.Wait > 0 || blocker == nil || !blocker.Held() {
-		if n.table.HoldsWhole(want) {
+	var blocker *claims.Claim
+	if err := n.search("paths", len(req.Paths), func() {
+		blocker = first(n.table.Blockers(want, claims.EndOfQueue, n.overdue))
+		if (req.Wait > 0 || blocker == nil || !blocker.Held()) && n.table.HoldsWhole(want) {
 			place = claims.HeadOfQueue
-			blocker = first(n.table.Blockers(want, place, n.overdue))
+			if blocker != nil {
+				blocker = first(n.table.Blockers(want, place, n.overdue))
+			}
 		}
+	}); err != nil {
+		return err
 	}
 	if blocker != nil && req.Wait == 0 {
 		n.refuseWhenStored(id, n.errConflict(n.table.Blockers(want, cmp.Or(place, claims.EndOfQueue), n.overdue), false))
@@ -103,10 +108,8 @@ func (n *Node) acquire(id RequestID, req *proto.ClaimRequest, want claims.Want) 
 	n.queue.bids[c] = b
 	n.addAsker(b, id, req, 0)
 	if blocker != nil {
-		blocker = n.table.Blocker(c, n.overdue)
-	}
-	if blocker != nil {
-		n.park(b, blocker)
+		nearest, _ := n.blocker(b, n.overdue)
+		n.park(b, cmp.Or(nearest, blocker))
 	} else {
 		n.attempt(b)
 	}
@@ -144,7 +147,12 @@ func (n *Node) retry(b *bid) {
 // conclude grants a claim at the end of its round, unless something is in the way.
 func (n *Node) conclude(b *bid, o outcome) {
 	c, ignored := b.claim, n.ignoring(o)
-	if blocker := n.table.Blocker(c, ignored); blocker != nil {
+	blocker, err := n.blocker(b, ignored)
+	if err != nil {
+		n.withdraw(b, err)
+		return
+	}
+	if blocker != nil {
 		if n.dismissImpatient(b, ignored) {
 			n.park(b, blocker)
 		}

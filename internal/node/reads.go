@@ -71,15 +71,19 @@ func (n *Node) check(req *proto.CheckRequest) (proto.Reply, *proto.Error) {
 		return nil, proto.FieldErrorf(proto.InvalidRequest, "paths", "%v", err)
 	}
 	reader, room := n.reader(), page{rows: maxConflicts}
-	conflicts := n.showInTheWay(reader.Conflicts(want), (*claims.Claim).Stored, &room)
-	// Those who wait for a claim that the session holds are not in its way.
-	if len(conflicts) > 0 && conflicts[0].State == proto.Waiting && n.table.HoldsWhole(want) {
-		conflicts = conflicts[:0]
+	reply := new(proto.CheckReply)
+	if err := n.search("paths", len(req.Paths), func() {
+		conflicts := n.showInTheWay(reader.Conflicts(want), (*claims.Claim).Stored, &room)
+		// Those who wait for a claim that the session holds are not in its way.
+		if len(conflicts) > 0 && conflicts[0].State == proto.Waiting && n.table.HoldsWhole(want) {
+			conflicts = conflicts[:0]
+		}
+		reply.Free, reply.Conflicts = len(conflicts) == 0, conflicts
+		reply.Advisories = n.showInTheWay(reader.Advisories(want), (*claims.Claim).Stored, &room)
+	}); err != nil {
+		return nil, err
 	}
-	return &proto.CheckReply{
-		Free: len(conflicts) == 0, Conflicts: conflicts,
-		Advisories: n.showInTheWay(reader.Advisories(want), (*claims.Claim).Stored, &room),
-	}, nil
+	return reply, nil
 }
 
 // showInTheWay shows some claims as of their records: holders first, and then
@@ -111,7 +115,14 @@ func (n *Node) showInTheWay(found iter.Seq[*claims.Claim], record func(*claims.C
 // errConflict refuses a claim. It may show events that are only queued, so it is
 // given out once they are stored.
 func (n *Node) errConflict(blockers iter.Seq[*claims.Claim], waited bool) *proto.Error {
-	conflicts := n.showInTheWay(blockers, func(c *claims.Claim) *proto.ClaimRecord { return c.ClaimRecord }, &page{rows: maxConflicts})
+	var conflicts []proto.Claim
+	// One claim in the way is reason enough, so the search need not come to its end.
+	n.table.Bounded(n.now, func() {
+		conflicts = n.showInTheWay(blockers, func(c *claims.Claim) *proto.ClaimRecord { return c.ClaimRecord }, &page{rows: maxConflicts})
+	})
+	if len(conflicts) == 0 {
+		return errTooCostly("paths", "nothing is claimed")
+	}
 	c := conflicts[0]
 	message := fmt.Sprintf("%s holds %s until %s", c.Owner(), describePaths(c.Paths), c.ExpiresAt.Format("2006-01-02 15:04:05 UTC"))
 	if c.State == proto.Waiting {
@@ -149,9 +160,17 @@ func (n *Node) meshState(req *proto.StateRequest) (proto.Reply, *proto.Error) {
 		Runtimes: n.runtimes(), Links: []proto.Link{}, Claims: []proto.Claim{},
 	}
 	reply.Active, reply.Reason = n.mesh.Active()
+	var err *proto.Error
+	if cut := n.search("path", 1, func() { err = n.fillPage(reply, req) }); cut != nil || err != nil {
+		return nil, cmp.Or(err, cut)
+	}
+	return reply, nil
+}
+
+func (n *Node) fillPage(reply *proto.StateReply, req *proto.StateRequest) *proto.Error {
 	listed, err := n.listClaims(req)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	reader, room := n.reader(), page{rows: req.Limit}
 	for c := range listed {
@@ -162,7 +181,7 @@ func (n *Node) meshState(req *proto.StateRequest) (proto.Reply, *proto.Error) {
 		}
 		reply.Claims = append(reply.Claims, reader.Show(c.Runtime, c.Stored()))
 	}
-	return reply, nil
+	return nil
 }
 
 // listClaims yields the stored claims that a request asks for, in order of
@@ -197,7 +216,7 @@ func (n *Node) listClaims(req *proto.StateRequest) (iter.Seq[*claims.Claim], *pr
 	return func(yield func(*claims.Claim) bool) {
 		for c := range candidates {
 			wanted := matches(req.Runtime, c.Runtime) && matches(owner.Runtime, c.Runtime) && matches(owner.Session, c.Terms.Session)
-			if wanted && c.Stored() != nil && order(c, afterRuntime, afterID) > 0 && c.Overlaps(scope) && !yield(c) {
+			if wanted && c.Stored() != nil && order(c, afterRuntime, afterID) > 0 && (req.Path == "" || n.table.Overlaps(c, scope)) && !yield(c) {
 				return
 			}
 		}

@@ -32,7 +32,7 @@ func (signer) Verify(proto.Key, []byte, proto.Signature) bool { return true }
 // rig runs one node on a disk that stores at once and cannot be read. It fails
 // the test if the node writes or sends what a peer could not decode.
 type rig struct {
-	t    *testing.T
+	t    testing.TB
 	node *Node
 	now  time.Duration
 	wake time.Duration
@@ -44,7 +44,7 @@ type rig struct {
 	halted  bool
 }
 
-func newRig(t *testing.T, checkpointEvents int) *rig {
+func newRig(t testing.TB, checkpointEvents int) *rig {
 	r := &rig{t: t, heads: map[string]*proto.Sealed{}, replies: map[RequestID]Reply{}}
 	config := Config{
 		Config:           catchup.Config{Mesh: testMesh, Name: self, Signer: signerOf(self)},

@@ -14,6 +14,8 @@ const (
 	// maxBatch bounds what one step takes from each queue, so that a flood of
 	// one kind of input delays the others by one step only.
 	maxBatch = 128
+	// maxBatchPaths ends a batch early, since each path takes time to clean and look up.
+	maxBatchPaths = 2 * proto.MaxPaths
 	// maxNews bounds the frames and results that wait for a step. Beyond it,
 	// those who bring them wait.
 	maxNews = 64
@@ -24,7 +26,7 @@ type loop struct {
 	clock    clock
 	carryOut func(*node.Effects)
 
-	// mu is held during a step. The gate takes it to look at the core between two.
+	// mu is held during a step, so whoever else takes it sees the core between two steps.
 	mu   sync.Mutex
 	core *node.Node
 	// links counts the links that the core knows to be ready, and downs those
@@ -32,6 +34,8 @@ type loop struct {
 	links, downs int
 	watchers     []*watcher
 
+	// renewals has a queue of its own, so that no backlog of requests costs a lease.
+	renewals chan submission
 	requests chan submission
 	news     chan node.Input
 	quit     chan struct{}
@@ -40,12 +44,14 @@ type loop struct {
 	lastID  node.RequestID
 	answers map[node.RequestID]answer
 	batch   []node.Input
+	// paths counts those that the batch's requests name.
+	paths int
 }
 
 type answer func(proto.Reply, *proto.Error)
 
-// submission is a request with where to answer it, or an input that must keep
-// its place among the requests.
+// submission is either a request and the function that takes its answer, or an
+// input that must stay in order with the requests.
 type submission struct {
 	request proto.Request
 	answer  answer
@@ -60,8 +66,8 @@ type watcher struct {
 func newLoop(core *node.Node, clock clock, carryOut func(*node.Effects)) *loop {
 	return &loop{
 		core: core, clock: clock, carryOut: carryOut, answers: map[node.RequestID]answer{},
-		requests: make(chan submission, proto.MaxInFlight), news: make(chan node.Input, maxNews),
-		quit: make(chan struct{}), done: make(chan struct{}),
+		renewals: make(chan submission, proto.MaxInFlight), requests: make(chan submission, proto.MaxInFlight),
+		news: make(chan node.Input, maxNews), quit: make(chan struct{}), done: make(chan struct{}),
 	}
 }
 
@@ -76,13 +82,18 @@ func (l *loop) run() {
 		case <-timer.C:
 		case input := <-l.news:
 			l.batch = append(l.batch, input)
+		case s := <-l.renewals:
+			l.accept(s)
 		case s := <-l.requests:
 			l.accept(s)
 		}
 		for range min(len(l.news), maxBatch) {
 			l.batch = append(l.batch, <-l.news)
 		}
-		for range min(len(l.requests), maxBatch) {
+		for range min(len(l.renewals), maxBatch) {
+			l.accept(<-l.renewals)
+		}
+		for left := min(len(l.requests), maxBatch); left > 0 && l.paths < maxBatchPaths; left-- {
 			l.accept(<-l.requests)
 		}
 		now, effects := l.step()
@@ -103,6 +114,12 @@ func (l *loop) accept(s submission) {
 		l.lastID++
 		l.answers[l.lastID], s.input = s.answer, node.Request{ID: l.lastID, Body: s.request}
 	}
+	switch req := s.request.(type) {
+	case *proto.CheckRequest:
+		l.paths += len(req.Paths)
+	case *proto.ClaimRequest:
+		l.paths += len(req.Paths)
+	}
 	l.batch = append(l.batch, s.input)
 }
 
@@ -120,7 +137,7 @@ func (l *loop) step() (proto.Now, node.Effects) {
 		}
 	}
 	clear(l.batch)
-	l.batch = l.batch[:0]
+	l.batch, l.paths = l.batch[:0], 0
 	l.watchers = slices.DeleteFunc(l.watchers, func(w *watcher) bool {
 		holds := w.holds()
 		if holds {
@@ -131,7 +148,8 @@ func (l *loop) step() (proto.Now, node.Effects) {
 	return now, effects
 }
 
-// finish refuses what the core will now never answer, until it is told to quit.
+// finish runs once the core has stopped. It refuses the requests that are under way,
+// and then all that arrive until stop is called.
 func (l *loop) finish() {
 	close(l.done)
 	for _, answer := range l.answers {
@@ -145,9 +163,14 @@ func (l *loop) finish() {
 	}
 	for {
 		select {
+		case s := <-l.renewals:
+			refuse(s)
 		case s := <-l.requests:
 			refuse(s)
 		case <-l.quit:
+			for len(l.renewals) > 0 {
+				refuse(<-l.renewals)
+			}
 			for len(l.requests) > 0 {
 				refuse(<-l.requests)
 			}
@@ -172,14 +195,18 @@ func (l *loop) submit(s submission) {
 		l.requests <- s
 		return
 	}
+	queue := l.requests
+	if _, renewal := s.request.(*proto.RenewRequest); renewal {
+		queue = l.renewals
+	}
 	select {
-	case l.requests <- s:
+	case queue <- s:
 	default:
-		s.answer(nil, proto.Errorf(proto.Overloaded, "%d requests are queued; nothing was written, so ask again shortly", cap(l.requests)))
+		s.answer(nil, proto.Errorf(proto.Overloaded, "%d requests are queued; nothing was written, so ask again shortly", cap(queue)))
 	}
 }
 
-func (l *loop) drained() bool { return len(l.requests) == 0 }
+func (l *loop) drained() bool { return len(l.requests)+len(l.renewals) == 0 }
 
 // ask submits a request and waits for its answer.
 func (l *loop) ask(ctx context.Context, request proto.Request) (proto.Reply, error) {
@@ -202,7 +229,7 @@ func (l *loop) await(timeout time.Duration, holds func() bool) bool {
 	w := &watcher{holds: holds, held: make(chan struct{})}
 	l.inspect(func() { l.watchers = append(l.watchers, w) })
 	defer l.inspect(func() { l.watchers = slices.DeleteFunc(l.watchers, func(other *watcher) bool { return other == w }) })
-	// No input is a step for nothing but the watcher.
+	// An empty input makes the loop step, so that the watcher is checked now.
 	l.tell(nil)
 	select {
 	case <-w.held:

@@ -1,0 +1,89 @@
+package claims
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+)
+
+// maxRivals is how many rivals a claim lists. One with more is searched for them.
+const maxRivals = 64
+
+// Rivals yields the held claims of other runtimes that conflict with c. Two can
+// both be held only if they were granted out of each other's sight.
+func (t *Table) Rivals(c *Claim) iter.Seq[*Claim] {
+	return func(yield func(*Claim) bool) {
+		for other := range t.granted(c) {
+			if other.Held() && !yield(other) {
+				return
+			}
+		}
+	}
+}
+
+// granted yields the claims of other runtimes that conflict with c and were
+// granted, until their end is stored. If c was granted too they are listed, so
+// renewing or showing it takes no search, however costly its patterns are.
+func (t *Table) granted(c *Claim) iter.Seq[*Claim] {
+	return func(yield func(*Claim) bool) {
+		if !c.listed || t.gone(c) {
+			t.searchGranted(c, t.work)(yield)
+			return
+		}
+		for _, other := range c.rivals {
+			if !t.gone(other) && !yield(other) {
+				return
+			}
+		}
+	}
+}
+
+func (t *Table) searchGranted(c *Claim, work *meter) iter.Seq[*Claim] {
+	return func(yield func(*Claim) bool) {
+		if !t.others(c.Runtime) {
+			return
+		}
+		for other := range t.conflicting(c.Want(), work) {
+			if other.Runtime != c.Runtime && other.Fence != 0 && !yield(other) {
+				return
+			}
+		}
+	}
+}
+
+// listRivals enters a claim that was just granted and its rivals in each other's
+// lists. The search has no limit: a rival that it missed would hold unwarned.
+func (t *Table) listRivals(c *Claim) {
+	c.rivals, c.listed = nil, true
+	for other := range t.searchGranted(c, nil) {
+		t.addRival(c, other)
+		t.addRival(other, c)
+	}
+}
+
+func (t *Table) addRival(c, rival *Claim) {
+	if !c.listed || slices.Contains(c.rivals, rival) {
+		return
+	}
+	if c.rivals = append(slices.DeleteFunc(c.rivals, t.gone), rival); len(c.rivals) > maxRivals {
+		c.rivals, c.listed = nil, false
+	}
+}
+
+func (t *Table) gone(c *Claim) bool { return t.Get(c.Runtime, c.ID) != c }
+
+// others reports whether any runtime but one has a claim, as a contest needs.
+func (t *Table) others(runtime string) bool {
+	for name, owned := range t.byRuntime {
+		if name != runtime && len(owned) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// Outranks reports whether c wins a contest with other: the claim that more
+// runtimes confirmed does, and among equals the earlier.
+func (c *Claim) Outranks(other *Claim) bool {
+	return cmp.Or(cmp.Compare(other.Seen, c.Seen), cmp.Compare(c.Stamp, other.Stamp), cmp.Compare(c.Runtime, other.Runtime)) < 0
+}
