@@ -46,6 +46,12 @@ type Retention struct {
 	Bytes int64
 }
 
+// CheckpointBytes returns how much may be written before a checkpoint is due. Only
+// what precedes a checkpoint can be trimmed, so it is half of Bytes. It is at most
+// 8 MiB, which bounds what a start folds, and lets a follower with a smaller limit
+// trim its replica too.
+func (r Retention) CheckpointBytes() int { return int(min(max(r.Bytes/2, 256<<10), 8<<20)) }
+
 // The retention of a sidecar that is given none.
 const (
 	DefaultRetainAge   = 7 * 24 * time.Hour

@@ -32,6 +32,9 @@ type Config struct {
 	Unjoined bool
 	// CheckpointEvents is the least number of events between two checkpoints.
 	CheckpointEvents int
+	// CheckpointWeight, if set, is the weight of events that calls for a
+	// checkpoint however few they are.
+	CheckpointWeight int
 	// PartWeight is the weight at which a checkpoint's part is full. Zero means
 	// a size that delays a claim by about one sync.
 	PartWeight int

@@ -57,6 +57,8 @@ type writer struct {
 	checkpoint      *fold.Checkpoint
 	wrotePart       bool
 	sinceCheckpoint history
+	// peakWeight is the most that the state has weighed since the last checkpoint began.
+	peakWeight int
 
 	// nextEpoch is set from when a new epoch is decided until it is stored, and
 	// began is the last epoch that this process began.
@@ -184,7 +186,9 @@ func (n *Node) nextFlight() *flight {
 	if w.nextEpoch != nil {
 		return n.epochFlight()
 	}
-	if w.checkpoint == nil && w.sinceCheckpoint.events >= max(1, n.config.CheckpointEvents) && w.sinceCheckpoint.weight >= w.stored.Weight() {
+	w.peakWeight = max(w.peakWeight, w.stored.Weight())
+	if w.checkpoint == nil && n.checkpointDue() {
+		w.peakWeight = w.stored.Weight()
 		w.checkpoint, w.wrotePart, w.sinceCheckpoint = w.stored.Checkpoint(w.head.Seq+1), false, history{}
 		n.dropAcks()
 	}
@@ -209,6 +213,15 @@ func (n *Node) nextFlight() *flight {
 	}
 	w.wrotePart = entry.Part != nil
 	return &flight{changes: changes, store: Store{Runtime: n.config.Name, Entries: []*proto.Sealed{proto.Seal(entry, n.config.Signer)}}}
+}
+
+// checkpointDue reports whether a checkpoint would let enough go: many events,
+// heavy ones, or state that is no longer needed. That must also outweigh the state,
+// so that writing checkpoints never becomes most of the work.
+func (n *Node) checkpointDue() bool {
+	since, state, heavy := n.own.sinceCheckpoint, n.own.stored.Weight(), n.config.CheckpointWeight
+	return since.events >= max(1, n.config.CheckpointEvents) && since.weight >= state ||
+		heavy > 0 && max(since.weight, n.own.peakWeight-state) >= max(heavy, state)
 }
 
 func (n *Node) entryAfter(head proto.Mark, base uint64) proto.Entry {

@@ -219,6 +219,7 @@ func (s *Sidecar) load(ctx context.Context, found journal.Recovery) (*node.Node,
 	cfg := coreConfig(s.identity)
 	cfg.Addresses, cfg.BeatCount, cfg.Paused = s.endpoint.Advertise, count, s.stored.Paused
 	cfg.CheckpointEvents, cfg.Retention = s.cfg.CheckpointEvents, s.cfg.Retention.Age
+	cfg.CheckpointWeight = s.cfg.Retention.CheckpointBytes()
 	cfg.Version, cfg.Unjoined = s.cfg.Version, s.cfg.Ephemeral && !s.identity.Linked
 	if !s.identity.Linked {
 		// A roster from before the first link can only name an earlier inviter.
