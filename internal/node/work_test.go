@@ -35,7 +35,10 @@ func crowded(t testing.TB, files int) *rig {
 func (r *rig) crowd(files, each int) {
 	var requests []proto.Request
 	for i := 0; i < files; i += each {
-		paths := numbered(each, fmt.Sprintf("src/pkg%d/file%%d_%d.go", i/100, i))
+		var paths []string
+		for file := i; file < i+each; file++ {
+			paths = append(paths, fmt.Sprintf("src/pkg%d/file%d.go", file/100, file))
+		}
 		if requests = append(requests, &proto.ClaimRequest{Session: "crowd", Paths: paths}); len(requests) == 1000 || i+each >= files {
 			r.granted(requests...)
 			requests = nil
