@@ -13,28 +13,23 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/meshd/meshd/client"
 	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/proto"
 )
 
-func init() { register(stopCommand) }
-
 const (
-	logFile = "meshd.log"
 	// maxLogBytes is the size beyond which a start sets the log aside.
 	maxLogBytes = 8 << 20
 
 	startTimeout = time.Minute
-	stopTimeout  = time.Minute
 	pollInterval = 10 * time.Millisecond
 )
 
-// detach runs this command line again without --detach, in the background, and
-// returns once that sidecar answers for dir. The caller must not hold dir.
-func (a *app) detach(ctx context.Context, dir string) error {
+// detach runs `meshd serve` in the background, with the given flags over the stored
+// ones, and returns once that sidecar answers for dir. The caller must not hold dir.
+func (a *app) detach(ctx context.Context, dir string, given datadir.Flags) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -44,11 +39,12 @@ func (a *app) detach(ctx context.Context, dir string) error {
 		return fmt.Errorf("opening the sidecar's log: %w; name a writable directory with --data", err)
 	}
 	defer func() { _ = log.Close() }()
-	without := func(words []string, name string) []string {
-		return slices.DeleteFunc(slices.Clone(words), func(word string) bool { return word == name || strings.HasPrefix(word, name+"=") })
-	}
-	sidecar := exec.Command(self, without(os.Args[1:], "--detach")...)
-	sidecar.Env = without(os.Environ(), "MESHD_DETACH")
+	// The flags go in the environment, where `ps` does not show a token or an invite.
+	sidecar := exec.Command(self, "serve", "--data", dir)
+	sidecar.Env = environWith(given)
+	// It keeps nothing of its caller's in use: no working directory, pipe or lock.
+	sidecar.Dir = filepath.VolumeName(dir) + string(filepath.Separator)
+	withholdOpenFiles()
 	sidecar.Stdout, sidecar.Stderr, sidecar.SysProcAttr = log, log, detached()
 	if err := sidecar.Start(); err != nil {
 		return fmt.Errorf("starting the sidecar: %w", err)
@@ -75,6 +71,19 @@ func (a *app) detach(ctx context.Context, dir string) error {
 		case <-time.After(pollInterval):
 		}
 	}
+}
+
+// environWith returns this process's environment, with given as the only flags of serve.
+func environWith(given datadir.Flags) []string {
+	env := os.Environ()
+	serveCommand(new(app)).Flags().VisitAll(func(flag *pflag.Flag) {
+		prefix := variableOf(flag.Name) + "="
+		env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, prefix) })
+		if value, ok := given[flag.Name]; ok {
+			env = append(env, prefix+value)
+		}
+	})
+	return env
 }
 
 type startedSidecar struct {
@@ -117,7 +126,7 @@ func openLog(dir string) (log *os.File, start int64, err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, 0, err
 	}
-	path := filepath.Join(dir, logFile)
+	path := filepath.Join(dir, datadir.LogFile)
 	if info, err := os.Stat(path); err == nil {
 		if start = info.Size(); start > maxLogBytes && !datadir.Running(dir) && os.Rename(path, path+".1") == nil {
 			start = 0
@@ -142,69 +151,4 @@ func lastLines(path string, start int64) string {
 	data, _ := io.ReadAll(io.NewSectionReader(log, max(start, end-maxBytes), maxBytes))
 	lines := strings.Split(strings.TrimSpace(string(data)), "\n")
 	return "  " + strings.Join(lines[max(0, len(lines)-maxLines):], "\n  ")
-}
-
-func stopCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "stop",
-		Short: "Stop the sidecar, and wait until it has",
-		Long: `Stop the sidecar, and wait until it has.
-
-Its claims stay until they expire; "meshd leave" first releases them. It is not an error if
-no sidecar is running.`,
-		GroupID: groupSidecar,
-		Example: "  meshd stop",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			dir, endpoint, err := a.localSidecar()
-			if errors.Is(err, client.ErrNoSidecar) {
-				a.warnf("no sidecar is running for %s", safe(dir))
-				return nil
-			}
-			if err != nil {
-				return err
-			}
-			if !mayHold(endpoint.PID, dir) {
-				return fmt.Errorf("process %d here is not the sidecar of %s, which may run in a container; stop it where it was started", endpoint.PID, dir)
-			}
-			if err := terminate(endpoint.PID); err != nil {
-				return fmt.Errorf("stopping process %d: %w", endpoint.PID, err)
-			}
-			return a.awaitStop(cmd.Context(), dir, endpoint.PID)
-		},
-	}
-}
-
-func (a *app) awaitStop(ctx context.Context, dir string, pid int) error {
-	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
-	defer cancel()
-	for datadir.Running(dir) {
-		if next, err := datadir.ReadEndpoint(dir); err == nil && next.PID != pid {
-			a.warnf("another sidecar (pid %d) has taken over; if a service manager starts it, stop it there", next.PID)
-			break
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("the sidecar (pid %d) has not stopped after %s; see its log, or kill it", pid, span(stopTimeout))
-		case <-time.After(pollInterval):
-		}
-	}
-	if a.json {
-		return printValue(a, map[string]int{"stopped": pid})
-	}
-	return a.print(fmt.Sprintf("Stopped the sidecar (pid %d).\n", pid))
-}
-
-// mayHold reports whether process pid has a file in dir open, or that cannot be
-// told. A sidecar in another container has a pid that means another process here.
-func mayHold(pid int, dir string) bool {
-	if _, err := os.Stat("/proc/self/fd"); err != nil {
-		return pid > 0
-	}
-	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-	dir = realPath(dir)
-	return slices.ContainsFunc(files, func(file string) bool {
-		target, err := os.Readlink(file)
-		return err == nil && filepath.Dir(target) == dir
-	})
 }

@@ -6,10 +6,10 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/meshd/meshd/client"
 	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/proto"
 )
@@ -34,15 +34,15 @@ every claim and message. Pass it on as you would a password.`,
 				return err
 			}
 			if len(endpoint.Advertise)+len(endpoint.Hubs) == 0 {
-				return errors.New("nobody can dial this runtime; restart it with `meshd serve --peer-listen 0.0.0.0:7422` " +
-					"or with --hub URL, or invite from a member that has one of them")
+				return errors.New("nobody can dial this runtime; run `meshd restart" + a.dataFlag() + " --peer-listen 0.0.0.0:7422`, " +
+					"or restart it with --hub URL, or invite from a member that has one of them")
 			}
 			identity, err := datadir.ReadIdentity(dir)
 			if err != nil {
 				return err
 			}
 			if len(endpoint.Hubs) == 0 && !slices.ContainsFunc(endpoint.Advertise, beyondLoopback) && isTerminal(a.stdout) {
-				a.warnf("this invite works on this machine only; for others, give `meshd serve` another --peer-listen or --advertise")
+				a.warnf("this invite works on this machine only; for others, give `meshd restart` another --peer-listen or --advertise")
 			}
 			invite := proto.Invite{Secret: identity.Secret, Inviter: identity.Name, Addresses: endpoint.Advertise, Hubs: endpoint.Hubs}
 			return a.printField("token", invite.Token())
@@ -65,17 +65,14 @@ func (a *app) localSidecar() (dir string, endpoint datadir.Endpoint, err error) 
 	if server := a.namedServer(); server != "" && (err != nil || hostOf(server) != hostOf(endpoint.URL)) {
 		return "", endpoint, fmt.Errorf("this command needs the data directory of the sidecar at %s; name it with --data", hostOf(server))
 	}
-	if err != nil && !datadir.Running(dir) {
-		err = fmt.Errorf("%w for %s", client.ErrNoSidecar, dir)
-	}
-	return dir, endpoint, err
+	return dir, endpoint, endpointError(dir, err)
 }
 
 func hostOf(server string) string {
 	if parsed, err := url.Parse(server); err == nil && parsed.Host != "" {
 		return parsed.Host
 	}
-	return server
+	return server[strings.LastIndex(server, "@")+1:]
 }
 
 func urlCommand(a *app) *cobra.Command {

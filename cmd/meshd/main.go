@@ -1,7 +1,7 @@
 // Command meshd is the sidecar, and the commands that talk to it.
 //
 // It owns flags, output and exit statuses. It decides nothing about claims or
-// messages: every command but serve and repair is a client of a sidecar.
+// messages: every command but serve, restart, stop and repair is a client of a sidecar.
 package main
 
 import (
@@ -43,7 +43,15 @@ func execute(args []string) int {
 	root.SetArgs(args)
 	// Whatever fails before this hook is a mistake on the command line.
 	parsed := false
-	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
+	root.PersistentPreRun = func(*cobra.Command, []string) {
+		parsed = true
+		// An unset shell variable would otherwise lead to another sidecar or session in silence.
+		for _, name := range []string{"server", "data", "session"} {
+			if flag := root.PersistentFlags().Lookup(name); flag.Changed && flag.Value.String() == "" {
+				a.warnf("--%s is empty, and counts as not given", name)
+			}
+		}
+	}
 	cmd, err := root.ExecuteContextC(context.Background())
 	if err != nil && !parsed {
 		err = usageError{err}
@@ -78,10 +86,10 @@ Exit status: 0 done; 10 refused, not free or not ok; 2 usage; 1 anything else.`,
 		&cobra.Group{ID: groupTools, Title: "Hooks and agents:"},
 	)
 	flags := root.PersistentFlags()
-	flags.StringVarP(&a.server, "server", "s", "", "the sidecar's `URL` (MESHD_SERVER)")
-	flags.StringVar(&a.data, "data", "", "the sidecar's data directory, `DIR` (MESHD_DATA)")
-	flags.StringVar(&a.token, "token", "", "the `TOKEN` that the sidecar asks of local clients (MESHD_TOKEN)")
-	flags.StringVar(&a.sessionFlag, "session", "", "the session's `NAME` (MESHD_SESSION; by default, the worktree's)")
+	flags.VarP(textFlag{&a.server, readText}, "server", "s", "the sidecar's `URL` (MESHD_SERVER)")
+	flags.Var(textFlag{&a.data, readDataPath}, "data", "the sidecar's data directory, `DIR` (MESHD_DATA)")
+	flags.Var(textFlag{&a.token, readText}, "token", "the `TOKEN` that the sidecar asks of local clients (MESHD_TOKEN)")
+	flags.Var(textFlag{&a.sessionFlag, readText}, "session", "the session's `NAME` (MESHD_SESSION; by default, the worktree's)")
 	flags.BoolVar(&a.json, "json", false, "print the sidecar's reply unchanged")
 	_ = root.MarkPersistentFlagDirname("data") // fails only for an unknown flag
 	for _, build := range commands {

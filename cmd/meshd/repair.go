@@ -61,7 +61,7 @@ func (a *app) repair(plan *sidecar.Repair, dryRun bool) error {
 		if err := plan.Apply(); err != nil {
 			return fmt.Errorf("the repair stopped, and can be run again: %w", err)
 		}
-		closing = "Repaired. Start the sidecar with `meshd serve`.\n"
+		closing = "Repaired. Start the sidecar with `meshd serve" + a.dataFlag() + "`.\n"
 	}
 	if a.json {
 		return printValue(a, plan)

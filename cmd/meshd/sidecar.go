@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/url"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/nats-io/nats.go"
 
@@ -21,13 +23,22 @@ import (
 func (a *app) dataDir() (string, error) { return a.dataDirFor(".") }
 
 func (a *app) dataDirFor(workDir string) (string, error) {
-	if dir := a.namedDataDir(); dir != "" {
+	if a.data != "" {
+		return filepath.Abs(a.data)
+	}
+	switch dir, err := readDataPath(os.Getenv("MESHD_DATA")); {
+	case err != nil:
+		return "", fmt.Errorf("MESHD_DATA: %w", err)
+	case dir != "":
 		return filepath.Abs(dir)
 	}
 	return datadir.Default(workDir)
 }
 
-func (a *app) namedDataDir() string { return cmp.Or(a.data, os.Getenv("MESHD_DATA")) }
+func (a *app) namedDataDir() string {
+	dir, _ := readDataPath(os.Getenv("MESHD_DATA")) // dataDirFor reports it.
+	return cmp.Or(a.data, dir)
+}
 
 // dataFlag repeats --data for a command that is suggested to the user, which
 // would otherwise go to another sidecar.
@@ -43,7 +54,7 @@ func (a *app) namedServer() string {
 	if a.server != "" || a.data != "" {
 		return a.server
 	}
-	return os.Getenv("MESHD_SERVER")
+	return variable("MESHD_SERVER")
 }
 
 // location is where a sidecar answers.
@@ -55,7 +66,7 @@ type location struct {
 
 // locate finds the sidecar for work done in workDir.
 func (a *app) locate(workDir string) (location, error) {
-	token := cmp.Or(a.token, os.Getenv("MESHD_TOKEN"))
+	token := cmp.Or(a.token, variable("MESHD_TOKEN"))
 	if server := a.namedServer(); server != "" {
 		return location{url: server, token: token}, nil
 	}
@@ -66,13 +77,23 @@ func (a *app) locate(workDir string) (location, error) {
 			return location{url: endpoint.URL, token: cmp.Or(token, endpoint.Token), dir: dir}, nil
 		}
 	}
-	if server := os.Getenv("NATS_URL"); server != "" && a.namedDataDir() == "" {
+	if server := variable("NATS_URL"); server != "" && a.namedDataDir() == "" {
 		return location{url: server, token: token}, nil
 	}
-	if errors.Is(err, datadir.ErrNotRunning) && !datadir.Running(dir) {
-		err = fmt.Errorf("%w for %s", client.ErrNoSidecar, dir)
+	return location{}, endpointError(dir, err)
+}
+
+// endpointError says why dir names no sidecar. Only [client.ErrNoSidecar] leads to
+// the advice to start one.
+func endpointError(dir string, err error) error {
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("this process may not read the sidecar's data directory (%w); if it runs in a sandbox, allow it to read %s; "+
+			"or name the sidecar with --server and --token", err, dir)
+	case errors.Is(err, datadir.ErrNotRunning) && !datadir.Running(dir):
+		return fmt.Errorf("%w for %s", client.ErrNoSidecar, dir)
 	}
-	return location{}, err
+	return err
 }
 
 // connect connects to the sidecar of the current directory. The caller closes
@@ -93,7 +114,27 @@ func (l location) connect(options ...client.Option) (*client.Client, error) {
 			o.CustomDialer = &endpointDialer{dir: l.dir, dialer: net.Dialer{Timeout: o.Timeout}}
 		})
 	}
-	return client.Connect(l.url, all...)
+	mesh, err := client.Connect(l.url, all...)
+	if errors.Is(err, client.ErrNoSidecar) {
+		err = l.connectError(err)
+	}
+	return mesh, err
+}
+
+// connectError replaces [client.ErrNoSidecar] where starting a sidecar would not help.
+func (l location) connectError(err error) error {
+	const remedy = "allow it to connect to that address, or run the command outside the sandbox"
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && errors.Is(errno, fs.ErrPermission) {
+		return fmt.Errorf("this process may not connect to the sidecar at %s (%w); a sandbox or a firewall forbids it: %s", hostOf(l.url), errno, remedy)
+	}
+	if l.dir == "" {
+		return err
+	}
+	if endpoint, gone := datadir.ReadEndpoint(l.dir); gone == nil && endpoint.URL == l.url {
+		return fmt.Errorf("the sidecar of %s is running (pid %d), but cannot be reached from here (%s); it may be suspended or overloaded. "+
+			"If this process has a sandbox with its own network, %s", l.dir, endpoint.PID, err.Error(), remedy)
+	}
+	return err
 }
 
 // endpointDialer asks the data directory where to dial each time. A sidecar may

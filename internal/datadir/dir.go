@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -29,11 +30,17 @@ const (
 	pidFile      = "pid"
 	identityFile = "identity"
 	linksFile    = "links.json"
+	flagsFile    = "flags.json"
 	rosterFile   = "roster"
 	beatFile     = "beat"
 	endpointFile = "endpoint.json"
 	storeDir     = "store"
 	journalDir   = "journal"
+	leftFile     = "left"
+	// LogFile is where a sidecar in the background logs.
+	LogFile = "meshd.log"
+	// orphanedPrefix begins the name of what a repair has set aside.
+	orphanedPrefix = "orphaned-"
 
 	// A lock can be tested only by taking it, so there are two. Sidecars alone
 	// compete for ownerLock; its winner also takes runningLock, which commands
@@ -54,6 +61,8 @@ type Dir struct {
 	path    string
 	owner   *flock.Flock
 	running *flock.Flock
+	held    []heldFile
+	lost    atomic.Pointer[error]
 }
 
 // Open creates the directory if need be, and holds it until [Dir.Close].
@@ -109,6 +118,9 @@ func (d *Dir) prepare() error {
 	if err := errors.Join(makeDir(d.StorePath()), makeDir(d.JournalPath())); err != nil {
 		return err
 	}
+	if err := d.hold(d.file(ownerLock), d.StorePath(), d.JournalPath()); err != nil {
+		return err
+	}
 	// An earlier sidecar's endpoint must be gone before we read as running.
 	if err := d.RemoveEndpoint(); err != nil {
 		return err
@@ -159,15 +171,21 @@ func (d *Dir) Close() error {
 }
 
 func (d *Dir) unlock() error {
-	return errors.Join(remove(d.file(pidFile)), d.running.Unlock(), d.owner.Unlock())
+	defer d.letGo()
+	return errors.Join(d.change(pidFile, remove), d.running.Unlock(), d.owner.Unlock())
 }
 
 // Running reports whether a process holds the directory at path. It writes nothing.
 func Running(path string) bool {
+	running, _ := probeLock(path)
+	return running
+}
+
+func probeLock(path string) (running bool, err error) {
 	probe := flock.New(filepath.Join(path, runningLock), flock.SetFlag(os.O_RDONLY))
 	free, err := probe.TryRLock()
 	_ = probe.Close() // Closing the file frees the lock, whatever it reports.
-	return err == nil && !free
+	return err == nil && !free, err
 }
 
 // HasRun reports whether a sidecar has opened the journals of the directory at
@@ -183,9 +201,19 @@ func Used(path string) bool {
 	return len(files) > 0 || HasRun(path)
 }
 
+// AsidePath returns a path for [Dir.SetAside].
+func (d *Dir) AsidePath(now proto.Micros) string {
+	return d.file(fmt.Sprintf("%s%d", orphanedPrefix, now))
+}
+
 // SetAside moves all that belongs to the runtime into a new directory. What makes
 // this one [Used] goes last, so that it is never half emptied and taken for new.
+// The stored flags stay, and with them the token.
 func (d *Dir) SetAside(aside string) error {
+	if err := d.Check(); err != nil {
+		return err
+	}
+	d.letGo()
 	if err := makeDir(aside); err != nil {
 		return err
 	}

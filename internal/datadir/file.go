@@ -1,7 +1,9 @@
 package datadir
 
 import (
+	"bytes"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -17,6 +19,8 @@ import (
 const (
 	dirMode  = 0o700
 	fileMode = 0o600
+
+	tempSuffix = ".tmp"
 
 	// maxFileBytes is well above the largest roster.
 	maxFileBytes = 16 << 20
@@ -39,7 +43,7 @@ func WriteFile(path string, data []byte) error {
 // replace calls flush between writing data and giving it its name. The
 // temporary name is fixed, so that crashes leave at most one file behind.
 func replace(path string, data []byte, flush func(*os.File) error) error {
-	temp := path + ".tmp"
+	temp := path + tempSuffix
 	if err := remove(temp); err != nil {
 		return err
 	}
@@ -107,6 +111,36 @@ func readFile(path string) ([]byte, error) {
 		return nil, fmt.Errorf("%s is %w: it is larger than %d bytes", path, ErrDamaged, maxFileBytes)
 	}
 	return data, err
+}
+
+// saveJSON writes a file that people may read and correct. One that would not
+// change is left alone, so that a sidecar can start on a full disk.
+func saveJSON[T any](path string, value T) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	if old, err := readFile(path); err == nil && bytes.Equal(bytes.TrimSpace(old), data) {
+		return nil
+	}
+	return WriteFile(path, append(data, '\n'))
+}
+
+// loadJSON returns the zero value if there is no file. flags names what the user
+// must give again after deleting a damaged one.
+func loadJSON[T any](path, flags string) (T, error) {
+	var value, none T
+	data, err := readFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return none, nil
+	}
+	if err != nil {
+		return none, err
+	}
+	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &value); err != nil {
+		return none, fmt.Errorf("%s is %w: %w; correct it, or delete it and give %s again", path, ErrDamaged, err, flags)
+	}
+	return value, nil
 }
 
 // saveRecord writes msgpack and its CRC-32. Without the sum, a flipped bit in

@@ -90,5 +90,5 @@ func (d *Dir) SaveIdentity(id Identity) error {
 	if err := checkName(id.Name); err != nil {
 		return err
 	}
-	return saveRecord(d.file(identityFile), &id)
+	return d.change(identityFile, func(path string) error { return saveRecord(path, &id) })
 }

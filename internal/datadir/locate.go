@@ -1,7 +1,9 @@
 package datadir
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -64,11 +66,16 @@ func existingAncestor(path string) string {
 // linked worktree or a submodule, .git is a file that names it.
 func gitDirOf(dir string) (string, bool) {
 	gitDir := filepath.Join(dir, ".git")
+	if _, err := os.Lstat(gitDir); err != nil {
+		return "", false
+	}
 	if named, ok := follow(gitDir, "gitdir:"); ok {
 		gitDir = named
 	}
 	_, err := os.Lstat(filepath.Join(gitDir, "HEAD"))
-	return gitDir, err == nil
+	// A sandbox may forbid the git directory. It is still this checkout's, and
+	// looking further up would find another sidecar.
+	return gitDir, err == nil || errors.Is(err, fs.ErrPermission)
 }
 
 // follow reads a file that holds prefix and a path, which may be relative to it.

@@ -1,10 +1,9 @@
 package datadir
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
+	"path/filepath"
 	"time"
 
 	"github.com/meshd/meshd/proto"
@@ -24,31 +23,18 @@ type Links struct {
 	HubKey   string `json:"hub_key,omitempty"`
 }
 
-// LoadLinks returns the stored settings, which are zero until some are saved.
-// Damage is an error, since ignoring it would undo a pause.
-func (d *Dir) LoadLinks() (Links, error) {
-	path := d.file(linksFile)
-	data, err := readFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return Links{}, nil
-	}
-	if err != nil {
-		return Links{}, err
-	}
-	var links Links
-	if err := json.Unmarshal(data, &links); err != nil {
-		return Links{}, fmt.Errorf("%s is %w: %w; correct it, or delete it and give --peer, --hub or --join again", path, ErrDamaged, err)
-	}
-	return links, nil
+// ReadLinks returns the stored links of the directory at path, which are zero
+// until some are saved. Damage is an error, since ignoring it would undo a pause.
+func ReadLinks(path string) (Links, error) {
+	return loadJSON[Links](filepath.Join(path, linksFile), "--peer, --hub or --join")
 }
+
+// LoadLinks is [ReadLinks] for this directory.
+func (d *Dir) LoadLinks() (Links, error) { return ReadLinks(d.path) }
 
 // SaveLinks stores links durably.
 func (d *Dir) SaveLinks(links Links) error {
-	data, err := json.MarshalIndent(links, "", "  ")
-	if err != nil {
-		return err
-	}
-	return WriteFile(d.file(linksFile), append(data, '\n'))
+	return d.change(linksFile, func(path string) error { return saveJSON(path, links) })
 }
 
 // LoadRoster returns the stored roster. A missing or damaged one reads as
@@ -59,7 +45,7 @@ func (d *Dir) LoadRoster() (proto.Roster, error) {
 
 // SaveRoster stores roster durably.
 func (d *Dir) SaveRoster(roster proto.Roster) error {
-	return saveRecord(d.file(rosterFile), &roster)
+	return d.change(rosterFile, func(path string) error { return saveRecord(path, &roster) })
 }
 
 // beatsPerRun is how many counts one run of a sidecar reserves.
@@ -78,13 +64,12 @@ type beatRecord struct {
 // the nanosecond so that a reservation is worth four seconds, and quick restarts
 // do not carry it far ahead of the clock.
 func (d *Dir) NextBeatCount(now time.Time) (uint64, error) {
-	path := d.file(beatFile)
-	last, err := loadOrZero[beatRecord](path)
+	last, err := loadOrZero[beatRecord](d.file(beatFile))
 	base := max(last.Reserved, uint64(max(now.UnixNano(), 1)))
 	if err != nil {
 		return base, err
 	}
-	return base, saveRecord(path, &beatRecord{Reserved: base + beatsPerRun})
+	return base, d.change(beatFile, func(path string) error { return saveRecord(path, &beatRecord{Reserved: base + beatsPerRun}) })
 }
 
 // loadOrZero loads a record that a runtime can do without.

@@ -14,6 +14,8 @@ import (
 
 const (
 	trimInterval = time.Minute
+	// checkInterval is how soon a sidecar notices that its directory is lost.
+	checkInterval = 250 * time.Millisecond
 	// maxUnpublished bounds the steps whose events wait to be published. Watching
 	// is a hint, so beyond it they are dropped.
 	maxUnpublished = 64
@@ -64,7 +66,24 @@ func (s *Sidecar) doChores() {
 	}
 }
 
+// watchDirectory halts a sidecar whose directory was deleted, moved or replaced.
+func (s *Sidecar) watchDirectory() {
+	ticker := time.NewTicker(checkInterval)
+	defer ticker.Stop()
+	for s.dir.Check() == nil {
+		select {
+		case <-s.ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+	s.halted <- s.dir.Check()
+}
+
 func (s *Sidecar) trim() {
+	if s.dir.Check() != nil {
+		return
+	}
 	if err := s.store.Trim(s.ctx, time.Now()); err != nil && s.ctx.Err() == nil {
 		s.chores.failures.Warn().Err(err).Msg("history was not trimmed")
 	}

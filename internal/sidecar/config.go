@@ -5,6 +5,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/journal"
 	"github.com/meshd/meshd/proto"
 )
@@ -12,8 +13,8 @@ import (
 // DefaultCheckpointEvents is the least number of events between two checkpoints.
 const DefaultCheckpointEvents = 10_000
 
-// noHub, as the only hub, makes a runtime forget the one that it has stored.
-const noHub = "none"
+// None, as the value of a setting, makes a runtime forget the one that it has stored.
+const None = "none"
 
 // Config says how to start a sidecar. Only Data is required.
 type Config struct {
@@ -28,10 +29,11 @@ type Config struct {
 	PeerListen string
 	Advertise  []string
 	Join       *proto.Invite
-	// Peers are dialled in this run, besides those that are stored.
+	// Peers are dialled besides those of `meshd link add`.
 	Peers      []string
 	NoDiscover bool
-	// The hub and its files are stored, as an invite's are. The hub "none" forgets them.
+	// The hub and its files are stored, as an invite's are. [None] forgets a
+	// file, and as the hub forgets all of them.
 	Hubs                             []string
 	HubCreds, HubCA, HubCert, HubKey string
 
@@ -42,6 +44,9 @@ type Config struct {
 
 	// Ephemeral makes the runtime leave the mesh when it is closed.
 	Ephemeral bool
+
+	// Flags are stored for the next start, once this one has succeeded.
+	Flags datadir.Flags
 
 	Version string
 	Log     zerolog.Logger

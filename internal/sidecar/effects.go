@@ -69,6 +69,9 @@ func (s *Sidecar) keepWriting(store node.Store) {
 // write is not given up at a stop; the journal bounds each of its steps. The server
 // would go on with it unwatched, and a stream in doubt makes the stop unclean.
 func (s *Sidecar) write(store node.Store) (err error) {
+	if err := s.dir.Check(); err != nil {
+		return err
+	}
 	ctx, began := context.WithoutCancel(s.ctx), time.Now()
 	switch store.Op {
 	case catchup.Append:
@@ -83,6 +86,10 @@ func (s *Sidecar) write(store node.Store) (err error) {
 		if err = s.saveRoster(); err == nil {
 			err = s.store.Drop(ctx, store.Runtime)
 		}
+	}
+	// A write to a file that was deleted meanwhile succeeds, and stores nothing.
+	if lost := s.dir.Check(); lost != nil {
+		return lost
 	}
 	if store.Runtime == s.Name() {
 		if was := s.failing.Swap(err != nil); was && err == nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 
 	"github.com/meshd/meshd/internal/datadir"
@@ -63,22 +62,19 @@ func loadLinks(dir *datadir.Dir, cfg *Config, id datadir.Identity) (datadir.Link
 		}
 	}
 	switch {
-	case slices.Equal(cfg.Hubs, []string{noHub}):
+	case slices.Equal(cfg.Hubs, []string{None}):
 		links = datadir.Links{Paused: links.Paused, Peers: links.Peers, Invite: links.Invite}
 	case len(cfg.Hubs) > 0:
 		links.Hubs = cfg.Hubs
 	}
-	links.HubCreds, links.HubCA = cmp.Or(cfg.HubCreds, links.HubCreds), cmp.Or(cfg.HubCA, links.HubCA)
-	links.HubCert, links.HubKey = cmp.Or(cfg.HubCert, links.HubCert), cmp.Or(cfg.HubKey, links.HubKey)
-	return links, nil
-}
-
-// saveLinks stores settings that have proved usable, if they are new.
-func saveLinks(dir *datadir.Dir, links datadir.Links) error {
-	if stored, err := dir.LoadLinks(); err == nil && reflect.DeepEqual(stored, links) {
-		return nil
+	for stored, given := range map[*string]string{
+		&links.HubCreds: cfg.HubCreds, &links.HubCA: cfg.HubCA, &links.HubCert: cfg.HubCert, &links.HubKey: cfg.HubKey,
+	} {
+		if *stored = cmp.Or(given, *stored); given == None {
+			*stored = ""
+		}
 	}
-	return dir.SaveLinks(links)
+	return links, nil
 }
 
 func journalConfig(dir *datadir.Dir, cfg *Config, id datadir.Identity) journal.Config {

@@ -43,7 +43,7 @@ func (s *Sidecar) startLinks(context.Context) (err error) {
 		links.Known(*members)
 	}
 	close(gate.open)
-	return saveLinks(s.dir, s.stored)
+	return s.dir.SaveLinks(s.stored)
 }
 
 // gate is the core as package link sees it.
@@ -157,6 +157,9 @@ func (s *Sidecar) removePeer(links *link.Manager, address string) error {
 	if slices.Contains(changed.Invite, address) {
 		changed.Invite = nil
 	}
+	if err := s.forgetPeerFlag(address); err != nil {
+		return err
+	}
 	if err := s.saveSettings(changed); err != nil {
 		return err
 	}
@@ -170,10 +173,24 @@ func (s *Sidecar) removePeer(links *link.Manager, address string) error {
 	return nil
 }
 
+// forgetPeerFlag keeps the next start from dialling an address that --peer gave.
+func (s *Sidecar) forgetPeerFlag(address string) error {
+	changed := s.flags.WithoutPeer(address)
+	if err := s.dir.SaveFlags(changed); err != nil {
+		return errNotChanged(err)
+	}
+	s.flags = changed
+	return nil
+}
+
 func (s *Sidecar) saveSettings(changed datadir.Links) error {
-	if err := saveLinks(s.dir, changed); err != nil {
-		return proto.Errorf(proto.StorageFailed, "the change could not be stored, and was not made: %v; check the disk, then ask again", err)
+	if err := s.dir.SaveLinks(changed); err != nil {
+		return errNotChanged(err)
 	}
 	s.stored = changed
 	return nil
+}
+
+func errNotChanged(cause error) error {
+	return proto.Errorf(proto.StorageFailed, "the change could not be stored, and was not made: %v; check the disk, then ask again", cause)
 }

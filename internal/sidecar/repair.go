@@ -3,7 +3,6 @@ package sidecar
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 
 	"github.com/meshd/meshd/fold"
 	"github.com/meshd/meshd/internal/datadir"
@@ -68,7 +67,7 @@ func (r *Repair) plan(cfg RepairConfig) error {
 	missing := errors.Is(err, datadir.ErrNoIdentity)
 	switch {
 	case cfg.NewIdentity && (missing || errors.Is(err, datadir.ErrDamaged)):
-		r.Problem, r.Aside = "its identity is missing or damaged", filepath.Join(r.dir.Path(), fmt.Sprintf("orphaned-%d", r.clock.now().Wall))
+		r.Problem, r.Aside = "its identity is missing or damaged", r.dir.AsidePath(r.clock.now().Wall)
 		r.identity, err = datadir.NewIdentity(cfg.Name)
 		r.NewName = r.identity.Name
 		return err

@@ -10,8 +10,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -58,9 +60,10 @@ type Sidecar struct {
 	// identityMu guards the fields of identity that can change: Linked and Conflict.
 	identityMu sync.Mutex
 	identity   datadir.Identity
-	// settings orders changes to the links, and guards stored.
+	// settings orders changes to the links, and guards stored and flags.
 	settings sync.Mutex
 	stored   datadir.Links
+	flags    datadir.Flags
 
 	chores chores
 	// work counts the goroutines that carry out effects and requests, and ctx
@@ -79,6 +82,7 @@ type Sidecar struct {
 	// failing is set while the own journal cannot be written.
 	failing atomic.Bool
 
+	// halted has room for both of its senders: the loop and watchDirectory.
 	halted    chan error
 	undo      []func() error
 	closeOnce sync.Once
@@ -92,7 +96,7 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	s := &Sidecar{
 		cfg: cfg, log: cfg.Log, clock: newClock(cfg.Faults.ClockOffset),
 		peerReads: make(chan struct{}, readers), clientReads: make(chan struct{}, readers),
-		idleWriters: make(chan node.Store), halted: make(chan error, 1),
+		idleWriters: make(chan node.Store), halted: make(chan error, 2),
 	}
 	s.chores.init(cfg.Log)
 	if cfg.HTTP != "" {
@@ -111,6 +115,17 @@ func (s *Sidecar) onStop(stop func()) {
 	s.undo = append(s.undo, func() error { stop(); return nil })
 }
 
+// closeOnStop is onStop for a part that writes to the data directory as it closes.
+// If the directory is lost, the part stays open until the process ends.
+func (s *Sidecar) closeOnStop(closePart func() error) {
+	s.undo = append(s.undo, func() error {
+		if s.dir.Check() != nil {
+			return nil
+		}
+		return closePart()
+	})
+}
+
 func (s *Sidecar) unwind() (err error) {
 	for _, undo := range slices.Backward(s.undo) {
 		err = errors.Join(err, undo())
@@ -122,9 +137,12 @@ func (s *Sidecar) openDirectory(context.Context) (err error) {
 	if s.dir, err = datadir.Open(s.cfg.Data); err != nil {
 		return err
 	}
-	s.undo = append(s.undo, s.dir.Close)
+	s.closeOnStop(s.dir.Close)
 	if s.identity, err = loadIdentity(s.dir, &s.cfg); err != nil {
 		return err
+	}
+	if err := s.dir.IgnoreInGit(); err != nil {
+		s.log.Warn().Err(err).Msg("git was not told to ignore the data directory; do not commit it, since it holds the mesh's secret")
 	}
 	s.stored, err = loadLinks(s.dir, &s.cfg, s.identity)
 	return err
@@ -148,23 +166,25 @@ func (s *Sidecar) startCore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.store, s.undo = store, append(s.undo, store.Close)
+	s.store = store
+	s.closeOnStop(store.Close)
 	core, err := s.load(ctx, found)
 	if err != nil {
 		return err
 	}
 
+	s.closeOnStop(func() error { s.keepRoster(); return nil })
 	var giveUp context.CancelFunc
 	s.ctx, giveUp = context.WithCancel(context.WithoutCancel(ctx))
 	s.loop = newLoop(core, s.clock, s.carryOut)
 	s.work.Go(s.loop.run)
 	s.work.Go(s.doChores)
+	s.work.Go(s.watchDirectory)
 	s.work.Go(s.publishEvents)
 	s.onStop(func() {
 		s.loop.stop()
 		giveUp()
 		s.work.Wait()
-		s.keepRoster()
 	})
 	if !s.loop.await(time.Minute, core.Idle) {
 		return errors.New("the journal's first write has not returned after a minute; check the disk under the data directory")
@@ -174,7 +194,7 @@ func (s *Sidecar) startCore(ctx context.Context) error {
 
 func (s *Sidecar) startBroker() (err error) {
 	cfg := broker.Config{
-		StoreDir: s.dir.StorePath(), Name: s.identity.Name, Listen: s.cfg.Listen, Token: s.cfg.Token, PeerListen: s.cfg.PeerListen,
+		StoreDir: s.dir.ServerStorePath(), Name: s.identity.Name, Listen: s.cfg.Listen, Token: s.cfg.Token, PeerListen: s.cfg.PeerListen,
 		SyncAlways: s.cfg.Policy.SyncAlways(), SyncInterval: s.cfg.Policy.SyncInterval(), Log: s.log,
 		OnPeerGone: func(runtime, connection string) {
 			if links := s.links.Load(); links != nil {
@@ -188,10 +208,15 @@ func (s *Sidecar) startBroker() (err error) {
 		}
 	}
 	if s.broker, err = broker.Start(cfg); err != nil {
-		return err
+		return errors.New(strings.ReplaceAll(err.Error(), cfg.StoreDir, s.dir.StorePath()))
 	}
-	s.onStop(s.broker.Close)
-	s.endpoint = datadir.Endpoint{URL: s.broker.URL(), Token: s.cfg.Token, PID: os.Getpid(), Hubs: s.stored.Hubs}
+	s.closeOnStop(func() error { s.broker.Close(); return nil })
+	s.flags = datadir.Flags{}
+	maps.Copy(s.flags, s.cfg.Flags)
+	s.flags.KeepPeerPort(s.broker.PeerAddr())
+	s.endpoint = datadir.Endpoint{
+		URL: s.broker.URL(), Token: s.cfg.Token, PID: os.Getpid(), Hubs: s.stored.Hubs, Restartable: true, Ephemeral: s.cfg.Ephemeral,
+	}
 	if s.endpoint.Advertise, err = advertised(s.cfg.Advertise, s.broker.PeerAddr()); err != nil {
 		return err
 	}
@@ -295,15 +320,24 @@ func (s *Sidecar) serve(context.Context) error {
 	return nil
 }
 
-// publishEndpoint tells commands where to ask. A full disk does not stop the
-// start, since reads work for those who know where, and it is tried again.
+// publishEndpoint stores the flags, and then tells commands where to ask. A full
+// disk does not stop the start, since reads work for those who know the address.
+// The writes are tried again.
 func (s *Sidecar) publishEndpoint() {
-	s.undo = append(s.undo, s.dir.RemoveEndpoint)
-	err := s.dir.SaveEndpoint(s.endpoint)
+	s.closeOnStop(s.dir.RemoveEndpoint)
+	save := func() error {
+		s.settings.Lock()
+		defer s.settings.Unlock()
+		if err := s.dir.SaveFlags(s.flags); err != nil {
+			return err
+		}
+		return s.dir.SaveEndpoint(s.endpoint)
+	}
+	err := save()
 	if err == nil {
 		return
 	}
-	s.log.Error().Err(err).Msgf("commands cannot find this sidecar by its directory until that can be written; give them --server %s", s.endpoint.URL)
+	s.log.Error().Err(err).Msgf("commands cannot find this sidecar by its directory, and its flags may not be stored, until that can be written; give them --server %s", s.endpoint.URL)
 	ctx, cancel := context.WithCancel(s.ctx)
 	var retrying sync.WaitGroup
 	retrying.Go(func() {
@@ -312,7 +346,7 @@ func (s *Sidecar) publishEndpoint() {
 			case <-ctx.Done():
 				return
 			case <-time.After(catchup.RetryStoreAfter):
-				err = s.dir.SaveEndpoint(s.endpoint)
+				err = save()
 			}
 		}
 	})
@@ -338,18 +372,29 @@ func (s *Sidecar) Name() string { return s.identity.Name }
 func (s *Sidecar) Halted() <-chan error { return s.halted }
 
 // Close answers what is under way, leaves the mesh if the runtime is ephemeral,
-// and stops. No goroutine outlives it.
-func (s *Sidecar) Close() error {
+// and stops. No goroutine outlives it, unless the directory is lost: the NATS
+// server cannot stop without writing, so the caller must then end the process.
+func (s *Sidecar) Close() error { return s.stop(s.cfg.Ephemeral) }
+
+// CloseForRestart is [Sidecar.Close] for a runtime that will be back at once. It
+// stays a member and keeps its claims, even if it is ephemeral.
+func (s *Sidecar) CloseForRestart() error { return s.stop(false) }
+
+func (s *Sidecar) stop(leave bool) error {
 	s.closeOnce.Do(func() {
 		s.admission.Lock()
 		s.closing = true
 		s.admission.Unlock()
-		if s.cfg.Ephemeral {
+		if leave && s.dir.Check() == nil {
 			s.leave()
 		}
 		s.loop.submit(submission{input: node.Stopping{}})
-		s.loop.await(settleTimeout, func() bool { return s.loop.drained() && s.loop.core.Idle() })
+		s.loop.await(settleTimeout, func() bool { return s.loop.drained() && (s.loop.core.Idle() || s.dir.Check() != nil) })
 		s.closeErr = s.unwind()
+		if lost := s.dir.Check(); lost != nil {
+			s.closeErr = fmt.Errorf("%w; the sidecar has stopped. If the directory was moved, start one there. If it is gone, "+
+				"its claims lapse with their leases, and `meshd forget %s` on a member ends the wait for it", lost, s.Name())
+		}
 		s.log.Info().Msg("stopped")
 	})
 	return s.closeErr
@@ -364,6 +409,9 @@ func (s *Sidecar) leave() {
 	for {
 		reply, err := s.loop.ask(ctx, &proto.LeaveRequest{})
 		if written, ok := reply.(*proto.WriteReply); ok && (len(written.SeenBy) > 0 || len(written.UnseenBy) == 0) {
+			if err := s.dir.RecordLeft(); err != nil {
+				s.log.Warn().Err(err).Msg("`meshd stop` will not know that the leave was confirmed")
+			}
 			s.log.Info().Strs("seen_by", written.SeenBy).Msg("left the mesh")
 			return
 		}

@@ -242,7 +242,7 @@ func TestWhichLinksARestartRemembers(t *testing.T) {
 	must(t, s.Close())
 
 	hubless := plain
-	hubless.Hubs = []string{noHub}
+	hubless.Hubs = []string{None}
 	must(t, start(t, hubless).Close())
 	wantDialled(start(t, plain), added)
 }

@@ -1,0 +1,109 @@
+//go:build unix
+
+package test
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/gofrs/flock"
+
+	"github.com/meshd/meshd/internal/datadir"
+	"github.com/meshd/meshd/test/harness"
+)
+
+func succeeds(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// killDetached ends, with the test, the sidecar that s then has in the background.
+func killDetached(t *testing.T, s *harness.Sidecar) {
+	t.Cleanup(func() {
+		if endpoint, err := datadir.ReadEndpoint(s.Dir); err == nil {
+			_ = syscall.Kill(endpoint.PID, syscall.SIGKILL)
+		}
+	})
+}
+
+func TestASidecarThatLosesItsDirectoryTouchesNothingMore(t *testing.T) {
+	t.Parallel()
+	for _, how := range []string{"deleted", "moved", "replaced"} {
+		t.Run(how, func(t *testing.T) {
+			t.Parallel()
+			alpha := harness.Start(t, "alpha", "--ephemeral")
+			local := exclusively("s1", "src")
+			local.Require = "local"
+			granted(alpha, local)
+			// The sidecar is frozen meanwhile, so that the write meets the change before a timer does.
+			alpha.Freeze()
+			root := t.TempDir()
+			watched := filepath.Join(root, "moved")
+			succeeds(t, os.Rename(alpha.Dir, watched))
+			switch how {
+			case "deleted":
+				succeeds(t, os.RemoveAll(watched))
+				watched = alpha.Home
+			case "replaced":
+				succeeds(t, os.CopyFS(alpha.Dir, os.DirFS(watched)))
+				watched = alpha.Dir
+			}
+			before := harness.Files(t, watched)
+			alpha.Thaw()
+
+			local.Paths = []string{"docs"}
+			if reply, err := alpha.Client().Claim(t.Context(), *local); err == nil {
+				t.Fatalf("it granted %+v", reply)
+			}
+			alpha.WaitExit().Want(t, 1, alpha.Dir, "no longer the one that this sidecar locked", "meshd forget alpha")
+			if after := harness.Files(t, watched); !maps.Equal(after, before) {
+				t.Fatalf("%s had %d files, and has changed to %d", watched, len(before), len(after))
+			}
+		})
+	}
+}
+
+func TestADetachedSidecarDoesNotKeepItsCallersLock(t *testing.T) {
+	t.Parallel()
+	alpha := harness.New(t, "alpha")
+	killDetached(t, alpha)
+	lock, err := os.Create(filepath.Join(alpha.Home, "job.lock"))
+	succeeds(t, err)
+	succeeds(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
+	serve := alpha.Command("serve", "--detach", "--listen", "127.0.0.1:0")
+	serve.ExtraFiles = []*os.File{lock}
+	harness.Run(t, serve).Want(t, 0)
+	succeeds(t, lock.Close())
+	next := flock.New(lock.Name())
+	harness.Eventually(t, "the caller's lock is free", func() error {
+		if won, err := next.TryLock(); !won {
+			return fmt.Errorf("it is held (%w)", cmp.Or(err, error(syscall.EWOULDBLOCK)))
+		}
+		return next.Close()
+	})
+}
+
+func TestStopSaysWhenNoPeerHasTheLastEntries(t *testing.T) {
+	t.Parallel()
+	alpha, job := harness.New(t, "alpha"), harness.New(t, "job", "--ephemeral")
+	link := harness.Connect(t, harness.Line, alpha, job).Link(alpha, job)
+	if stopped := job.CLI("stop").Want(t, 0); strings.Contains(stopped.Stderr, "no peer") {
+		t.Fatalf("with a peer at hand:\n%s", stopped)
+	}
+	job.WaitExit()
+
+	job.Start()
+	harness.WaitLevel(t, alpha, job)
+	job.Claim("s1", "src")
+	link.Cut()
+	job.CLI("stop").Want(t, 0, "no peer has this runtime's last entries", "meshd forget job")
+	job.WaitExit()
+}
