@@ -33,6 +33,7 @@ linters:
             - ${base-path}/catchup/*.go
             - ${base-path}/internal/node/*.go
             - ${base-path}/internal/inbox/*.go
+            - ${base-path}/internal/doctor/*.go
             - "!$test"
           deny:
             - {pkg: os, desc: this package is pure}
@@ -58,6 +59,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/catchup/*.go", "!$test"]
           allow:
+            - github.com/meshd/meshd/internal/doctor$
             - github.com/meshd/meshd/proto$
           deny: *module
         claims:

@@ -3,6 +3,7 @@ package catchup
 import (
 	"math"
 	"slices"
+	"time"
 
 	"github.com/meshd/meshd/proto"
 )
@@ -24,6 +25,11 @@ type acks struct {
 	missed proto.Stamp
 	// marks are those of its latest beat.
 	marks []*proto.Position
+	// ahead are those of marks that were beyond ours when they came. Forgotten
+	// adds to them for a release whose beats leave out forgotten runtimes.
+	ahead, forgotten []*proto.Position
+	// movedAt is when mark last moved.
+	movedAt time.Duration
 }
 
 type pendingAck struct {
@@ -46,7 +52,9 @@ func (t *Tracker) takeAck(m *Member, marks []*proto.Position) {
 		return
 	}
 	a := &m.acks
-	a.mark = ours.Mark
+	if a.mark != ours.Mark {
+		a.mark, a.movedAt = ours.Mark, t.now.Mono
+	}
 	entry, ok := t.own.entry(ours.Mark)
 	if !ok || entry.hash != ours.Mark.Hash || entry.stamp <= a.confirmed {
 		return

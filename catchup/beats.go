@@ -24,8 +24,9 @@ const (
 	maxHops = 64
 	// maxBundleBytes leaves a bundle well within a frame.
 	maxBundleBytes = proto.MaxFrameBytes / 4
-	// maxAddresses bounds what a member may advertise.
-	maxAddresses = 16
+	// maxAddresses and maxVersionBytes bound what a member may say of itself.
+	maxAddresses    = 16
+	maxVersionBytes = 64
 )
 
 // beats is the state of our own beats and of those that we pass on.
@@ -129,7 +130,7 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 	urgent := b.Urgent || !t.Heard(m)
 	if b.Count > m.pulse.count {
 		m.pulse.count = b.Count
-		t.hear(m, report.Clock)
+		t.hear(m, report.Clock, find(report.Marks, m.name).Mark)
 		t.Observe(report.Stamp)
 		t.takeMarks(m, neighbour, report.Marks)
 	} else if head := find(report.Marks, m.name); neighbour != nil && head.Mark.After(neighbour.has[m.name]) {
@@ -179,6 +180,8 @@ func (t *Tracker) takeBroadcast(m *Member, b *proto.Beat, report *proto.Report, 
 	if m.pulse.latest != nil {
 		m.pulse.previous = m.pulse.latest.Count
 	}
+	m.announced = announced{latest: find(report.Marks, m.name).Mark, due: m.announced.latest}
+	m.version, m.features = report.Version[:min(len(report.Version), maxVersionBytes)], report.Features
 	onward := *b
 	onward.Hops, onward.Urgent = b.Hops+1, urgent
 	m.pulse.latest, m.pulse.neighbours = &onward, report.Neighbours
@@ -322,7 +325,7 @@ func (t *Tracker) beatToEveryone() {
 	if len(t.links) == 0 {
 		return
 	}
-	report := &proto.Report{Departed: t.departedSum(), Addresses: t.Addresses}
+	report := &proto.Report{Departed: t.departedSum(), Addresses: t.Addresses, Version: t.Version, Features: proto.KnownFeatures}
 	var ids []proto.LinkID
 	for _, l := range t.links {
 		ids, report.Neighbours = append(ids, l.id), append(report.Neighbours, l.peer)

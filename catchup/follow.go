@@ -51,7 +51,7 @@ func (t *Tracker) steer() {
 	t.steerAt = t.now.Mono + proto.BeatInterval
 	t.active = slices.DeleteFunc(t.active, func(m *Member) bool {
 		t.chooseSource(m)
-		return m.departure != nil && !t.Heard(m) && m.intake.source == nil && !m.intake.busy() && len(m.owed) == 0
+		return m.departure != nil && !t.Heard(m) && m.intake.source == nil && !m.intake.busy() && len(m.owed) == 0 && !m.MayHoldLeases()
 	})
 	t.evictDeparted()
 }

@@ -199,7 +199,7 @@ func (t *Tracker) Folded(entries []*proto.Sealed, header proto.Header, stamp pro
 	if last.Epoch != m.folded.Mark.Epoch {
 		m.intake.forked = false
 	}
-	m.folded = positionOf(last, header)
+	m.folded, m.leasesOver = positionOf(last, header), false
 	t.learn(m, m.folded.Mark)
 	m.confirm()
 	t.oweAck(m, stamp)

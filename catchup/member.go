@@ -15,6 +15,11 @@ type Member struct {
 	name      string
 	key       proto.Key
 	addresses []string
+	version   string
+	features  proto.Features
+	announced announced
+	// leasesOver is set once every lease in its replica is known to be overdue.
+	leasesOver bool
 	// contested is set if a second live runtime was seen with this name.
 	contested bool
 
@@ -133,8 +138,9 @@ func (t *Tracker) activate(m *Member) {
 	}
 }
 
-func (t *Tracker) hear(m *Member, clock proto.Micros) {
+func (t *Tracker) hear(m *Member, clock proto.Micros, head proto.Mark) {
 	if !t.Heard(m) {
+		m.announced = announced{head, head}
 		t.activate(m)
 		t.steerAt = t.now.Mono
 	}
@@ -163,8 +169,11 @@ func (m *Member) yieldsNameTo(p *proto.Position) bool {
 // takeMarks takes what speaker says of every journal. If it is the peer on a
 // link, from is that link.
 func (t *Tracker) takeMarks(speaker *Member, from *link, marks []*proto.Position) {
+	speaker.acks.ahead = speaker.acks.ahead[:0]
 	for _, p := range marks {
-		t.takePosition(from, p)
+		if t.takePosition(from, p) != nil && t.misses(p) {
+			speaker.acks.ahead = append(speaker.acks.ahead, p)
+		}
 	}
 	speaker.acks.marks = marks
 	t.takeAck(speaker, marks)
@@ -180,7 +189,7 @@ func (t *Tracker) takePosition(from *link, p *proto.Position) *Member {
 	m := t.members[p.Runtime]
 	isNew := m == nil
 	if isNew {
-		if p.Departure == nil && len(t.active) >= proto.MaxMembers {
+		if p.Departure == nil && t.Full() {
 			return nil
 		}
 		m = t.add(p.Runtime)
@@ -263,13 +272,14 @@ func (t *Tracker) position(m *Member) *proto.Position {
 	return &p
 }
 
-// positions returns our own head, and our marks of the members and of any
-// departed runtime that is still listening for acks.
+// positions returns our own head, and our marks of the members, of any departed
+// runtime that is still listening for acks, and of those whose leases a newcomer
+// must not overlook.
 func (t *Tracker) positions() proto.List[proto.Position] {
 	own := t.own.position
 	positions := append(make(proto.List[proto.Position], 0, len(t.active)+1), &own)
 	for _, m := range t.active {
-		if m.departure == nil || t.Heard(m) {
+		if m.departure == nil || t.Heard(m) || m.MayHoldLeases() {
 			positions = append(positions, t.position(m))
 		}
 	}

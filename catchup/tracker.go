@@ -157,7 +157,7 @@ func (t *Tracker) Active() (bool, proto.Inactivity) {
 
 // Greeting returns what this runtime says of itself at the gate.
 func (t *Tracker) Greeting() proto.Greeting {
-	return proto.Greeting{Runtime: t.Name, Key: t.own.position.Key, Clock: t.now.Wall, Marks: t.positions()}
+	return proto.Greeting{Runtime: t.Name, Key: t.own.position.Key, Clock: t.now.Wall, Marks: t.positions(), Features: proto.KnownFeatures}
 }
 
 // Admit says why a link with the greeting's runtime must be refused, if it must.
@@ -172,8 +172,8 @@ func (t *Tracker) Admit(g *proto.Greeting) *proto.Error {
 	case taken:
 		return proto.Errorf(proto.NameTaken, "the name %s belongs to another runtime; start with another --name "+
 			"in a new data directory, or, if that runtime is gone for good, run `meshd forget %[1]s` on a member", g.Runtime)
-	case m == nil && len(t.active) >= proto.MaxMembers:
-		return proto.Errorf(proto.Overloaded, "the mesh has %d members, the most it may have; forget those that are gone", len(t.active))
+	case m == nil && t.Full():
+		return proto.Errorf(proto.Overloaded, "the mesh has %d members, the most it may have; run `meshd forget` on a member for those that are gone", proto.MaxMembers)
 	}
 	return nil
 }
@@ -190,7 +190,8 @@ func (t *Tracker) LinkUp(id proto.LinkID, kind proto.LinkKind, g *proto.Greeting
 	if g.Runtime == t.Name {
 		t.compareTwin(g.Marks)
 	} else if m := t.identify(g.Runtime, g.Key, g.Marks); m != nil {
-		t.hear(m, g.Clock)
+		m.features = g.Features
+		t.hear(m, g.Clock, find(g.Marks, m.name).Mark)
 		t.takeMarks(m, l, g.Marks)
 	}
 	t.introduce(l)
@@ -238,8 +239,8 @@ func (t *Tracker) Receive(id proto.LinkID, f *proto.Frame) {
 	if l == nil {
 		return
 	}
-	for _, p := range f.Departed {
-		t.takePosition(l, p)
+	if len(f.Departed) > 0 {
+		t.takeDeparted(l, f.Departed)
 	}
 	for _, beat := range f.Beats {
 		t.takeBeat(l, beat)

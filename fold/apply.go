@@ -109,7 +109,7 @@ func (s *State) commit(change Change) (evicted *proto.ClaimRecord) {
 	case proto.AckDropped:
 		s.acks.delete(e.ID)
 	case proto.RuntimeStarted, proto.RuntimeLeft:
-		s.header.Left = e.Kind == proto.RuntimeLeft
+		s.header.Left, s.header.Returning = e.Kind == proto.RuntimeLeft, e.Reason == proto.ReasonReturning
 	case proto.RuntimeForgotten:
 		// The zero mark, of a runtime that is known only by name, is not encoded.
 		s.putForgotten(&proto.ForgottenRecord{Runtime: e.Runtime, Mark: *cmp.Or(e.Mark, &proto.Mark{}), Stamp: e.Stamp})

@@ -34,6 +34,9 @@ type Header struct {
 	Supersedes uint64 `msgpack:"su,omitempty"`
 	// Heir is set if the runtime took its name over from one that departed.
 	Heir bool `msgpack:"hr,omitempty"`
+	// Returning is set from when a runtime that left writes again until a member
+	// has confirmed that. The digest leaves it out, as the first release lacks it.
+	Returning bool `msgpack:"rt,omitempty"`
 }
 
 // ClaimRecord is a claim as its owner's journal has it. Records are shared

@@ -20,6 +20,10 @@ type Finding struct {
 	Runtime  string      `json:"runtime"`
 	Message  string      `json:"message"`
 	Remedy   string      `json:"remedy"`
+	// SymptomOf is the code of another finding that explains this one.
+	SymptomOf FindingCode `json:"symptom_of,omitempty"`
+	// More counts the findings like this one that it stands for.
+	More int `json:"more,omitempty"`
 }
 
 // Severity says how much a finding matters.
@@ -49,4 +53,10 @@ const (
 	FindingHistoryDamaged       FindingCode = "history_damaged"
 	FindingNameTaken            FindingCode = "name_taken"
 	FindingEntryRejected        FindingCode = "entry_rejected"
+	FindingNoLink               FindingCode = "no_link"
+	FindingNotJoined            FindingCode = "not_joined"
+	FindingMemberAway           FindingCode = "member_away"
+	FindingMeshFull             FindingCode = "mesh_full"
+	FindingDeadlock             FindingCode = "deadlock"
+	FindingOlderRelease         FindingCode = "older_release"
 )

@@ -21,6 +21,7 @@ const (
 	Reconfiguring  Code = "reconfiguring"
 	ShuttingDown   Code = "shutting_down"
 	Unauthorized   Code = "unauthorized"
+	UpgradeNeeded  Code = "upgrade_needed"
 )
 
 // Codes that refuse a link or stop a sidecar.
@@ -44,7 +45,7 @@ func (c Code) Status() int {
 		return 403
 	case NotFound:
 		return 404
-	case ClaimConflict, NotHeld, MeshMismatch, NameTaken, ProtocolMismatch, IdentityConflict:
+	case ClaimConflict, NotHeld, MeshMismatch, NameTaken, ProtocolMismatch, IdentityConflict, UpgradeNeeded:
 		return 409
 	case TooLarge:
 		return 413

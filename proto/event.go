@@ -25,7 +25,7 @@ const (
 	NoticeDropped    Kind = "notice_dropped"    // ID: it made room for a newer notice
 	AckDropped       Kind = "ack_dropped"       // ID: the sender no longer needs it
 
-	RuntimeStarted   Kind = "runtime_started" // also written to return after leaving or being forgotten
+	RuntimeStarted   Kind = "runtime_started" // Reason; also written to return after leaving or being forgotten
 	RuntimeLeft      Kind = "runtime_left"
 	RuntimeForgotten Kind = "runtime_forgotten" // Runtime, Mark
 )
@@ -122,6 +122,10 @@ const (
 	ReasonSessionClosed Reason = "session_closed"
 	ReasonRewound       Reason = "rewound"
 )
+
+// ReasonReturning marks the start of a runtime that left. A start without it
+// follows once a member has confirmed the return.
+const ReasonReturning Reason = "returning"
 
 // recordOverhead exceeds what the keys, numbers, ids and names of any one
 // event or record take when encoded.

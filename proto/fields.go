@@ -69,6 +69,8 @@ func (r *Report) fields(w *walker) {
 	w.texts("ne", &r.Neighbours, unlessEmpty)
 	w.texts("ad", &r.Addresses, unlessEmpty)
 	unsigned(w, "s", &r.Stamp, unlessEmpty)
+	text(w, "ve", &r.Version, unlessEmpty)
+	unsigned(w, "fe", &r.Features, unlessEmpty)
 }
 
 func (p *Position) fields(w *walker) {

@@ -95,6 +95,9 @@ type Report struct {
 	// Stamp is the highest that the runtime has issued or seen. It keeps fences
 	// rising past those of a journal that a newcomer never fetches.
 	Stamp Stamp `msgpack:"s,omitempty"`
+	// Version and Features describe its release. Acks leave them out.
+	Version  string   `msgpack:"ve,omitempty"`
+	Features Features `msgpack:"fe,omitempty"`
 }
 
 // Position is how far one runtime has another's journal, and what it knows of
@@ -132,6 +135,8 @@ type Greeting struct {
 	Key     Key            `msgpack:"k"`
 	Clock   Micros         `msgpack:"cl"`
 	Marks   List[Position] `msgpack:"ma"`
+	// Features is as in a [Report], and holds until the first beat.
+	Features Features `msgpack:"fe,omitempty"`
 }
 
 // Valid reports whether every name in g can name a runtime.

@@ -73,6 +73,12 @@ const (
 	AwayAfter = 3 * time.Second
 	// RoundTimeout is the longest that a round waits for acks.
 	RoundTimeout = 2 * time.Second
+	// CatchUpTimeout is how long a claim without a wait is held back for entries
+	// that are on their way, or after a start for the first link.
+	CatchUpTimeout = 10 * time.Second
+	// WaitingTTL is the longest lease of a claim while it waits, so that one whose
+	// runtime has died is soon out of the way.
+	WaitingTTL = time.Minute
 	// MaxClockSkew is how far wall clocks may differ while the promises hold.
 	MaxClockSkew = time.Minute
 	// DeliveryTimeout is how long a session has to answer a delivery.

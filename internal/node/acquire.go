@@ -23,10 +23,13 @@ func (n *Node) claim(id RequestID, req *proto.ClaimRequest) *proto.Error {
 	if n.repeatClaim(id, req) {
 		return nil
 	}
-	if err := n.requireActive(req.Require); err != nil {
-		return err
+	c := n.table.Same(want)
+	if req.Wait == 0 || c != nil && c.Held() {
+		if err := n.requireActive(req.Require); err != nil {
+			return err
+		}
 	}
-	switch c := n.table.Same(want); {
+	switch {
 	case c == nil:
 		return n.acquire(id, req, want)
 	case c.Held():
@@ -62,15 +65,27 @@ func (n *Node) repeatClaim(id RequestID, req *proto.ClaimRequest) bool {
 		b := n.queue.bids[n.table.Get(n.config.Name, claimID)]
 		n.join(b, id, req, b.lastDeadline())
 	default:
-		n.replyAsItStands(id, record)
+		n.replyAsItStands(id, record, req.Require)
 	}
 	return true
 }
 
 // replyAsItStands answers with one of our claims, and writes nothing.
-func (n *Node) replyAsItStands(id RequestID, record *proto.ClaimRecord) {
-	n.replyWhenStored(id, func() proto.Reply {
-		return n.claimReply(cmp.Or(n.own.stored.Claim(record.ID), record), record.UnseenBy, record.Until)
+func (n *Node) replyAsItStands(id RequestID, record *proto.ClaimRecord, require proto.Require) {
+	reply := func(unseen []string) proto.Reply {
+		return n.claimReply(cmp.Or(n.own.stored.Claim(record.ID), record), unseen, record.Until)
+	}
+	if record.Fence == 0 || record.Until == record.Expires() && len(record.Renewals) == 0 {
+		n.replyWhenStored(id, func() proto.Reply { return reply(record.UnseenBy) })
+		return
+	}
+	// It was renewed, and the journal says only who saw the grant.
+	n.replyAfterRound(id, n.own.lastQueued(), require, func(o outcome) proto.Reply {
+		if len(record.UnseenBy) > 0 {
+			record = new(*record)
+			record.Until = 0
+		}
+		return reply(n.unconfirmed(o))
 	})
 }
 
@@ -95,21 +110,32 @@ func (n *Node) acquire(id RequestID, req *proto.ClaimRequest, want claims.Want) 
 	}); err != nil {
 		return err
 	}
-	if blocker != nil && req.Wait == 0 {
+	a, in := n.newAsker(id, req, 0), n.obstacle(blocker, req.Require, req.Mode, nil)
+	if in != nil && in.blocker != nil && req.Wait == 0 {
 		n.refuseWhenStored(id, n.errConflict(n.table.Blockers(want, cmp.Or(place, claims.EndOfQueue), n.overdue), false))
 		return nil
 	}
-	n.rejoin()
-	c := n.emit(&proto.Event{
-		Kind: proto.ClaimAcquired, ID: n.newID("c-", 6), TTL: ttlOr(req.TTL, proto.DefaultTTL),
+	if n.own.queued.Header().Left {
+		n.announce()
+		in = n.obstacle(blocker, req.Require, req.Mode, nil)
+	}
+	if in != nil && in.blocker == nil && n.patience(a, in) <= n.now.Mono {
+		n.refuseWhenStored(id, n.errUnknown(in, "no claim was written"))
+		return nil
+	}
+	b := &bid{require: req.Require, ttl: ttlOr(req.TTL, proto.DefaultTTL)}
+	lease := b.ttl
+	if in != nil {
+		lease = b.waitingTTL()
+	}
+	b.claim = n.emit(&proto.Event{
+		Kind: proto.ClaimAcquired, ID: n.newID("c-", 6), TTL: lease,
 		Terms: &proto.Terms{Session: req.Session, Paths: want.Paths(), Mode: req.Mode, Note: req.Note, RequestID: req.RequestID, Place: place},
 	})
-	b := &bid{claim: c, require: req.Require}
-	n.queue.bids[c] = b
-	n.addAsker(b, id, req, 0)
-	if blocker != nil {
-		nearest, _ := n.blocker(b, n.overdue)
-		n.park(b, cmp.Or(nearest, blocker))
+	n.queue.bids[b.claim] = b
+	n.addAsker(b, a)
+	if in != nil {
+		n.review(b)
 	} else {
 		n.attempt(b)
 	}
@@ -129,8 +155,6 @@ func (n *Node) attempt(b *bid) {
 		case require != b.require:
 			// A request that asks for more has joined meanwhile.
 			n.retry(b)
-		case require == proto.RequireAll && len(o.unseen) > 0:
-			n.withdraw(b, n.errNotActive(o.unseen, "the claim is withdrawn"))
 		default:
 			n.conclude(b, o)
 		}
@@ -140,22 +164,15 @@ func (n *Node) attempt(b *bid) {
 // retry renews a waiter and runs a fresh round: what an earlier one showed of
 // the other runtimes may no longer be true.
 func (n *Node) retry(b *bid) {
-	n.emitFor(b.claim, &proto.Event{Kind: proto.ClaimRenewed, TTL: b.claim.TTL})
+	n.emitFor(b.claim, &proto.Event{Kind: proto.ClaimRenewed, TTL: b.ttl})
 	n.attempt(b)
 }
 
 // conclude grants a claim at the end of its round, unless something is in the way.
 func (n *Node) conclude(b *bid, o outcome) {
 	c, ignored := b.claim, n.ignoring(o)
-	blocker, err := n.blocker(b, ignored)
-	if err != nil {
-		n.withdraw(b, err)
-		return
-	}
-	if blocker != nil {
-		if n.dismissImpatient(b, ignored) {
-			n.park(b, blocker)
-		}
+	if in := n.obstacleOf(b, ignored, &o); in != nil {
+		n.park(b, in, ignored)
 		return
 	}
 	if c.Expired(n.now) {
@@ -169,6 +186,9 @@ func (n *Node) conclude(b *bid, o outcome) {
 		return
 	}
 	askers := n.closeBid(b)
+	if c.Terms.Mode != proto.Advisory {
+		o.unseen = n.unconfirmed(o)
+	}
 	n.emitFor(c, &proto.Event{Kind: proto.ClaimHeld, Seen: len(o.seen) + 1, UnseenBy: o.unseen})
 	if first(n.table.Rivals(c)) != nil {
 		n.watchContest(c)
@@ -211,7 +231,7 @@ func (n *Node) replyHeld(id RequestID, c *claims.Claim, p promise, err *proto.Er
 // confirmed that lease and nobody contests it.
 func (n *Node) claimReply(record *proto.ClaimRecord, unseen []string, until proto.Micros) *proto.ClaimReply {
 	reply := &proto.ClaimReply{Claim: n.reader().Show(n.config.Name, record), UnseenBy: append([]string{}, unseen...)}
-	if len(unseen) == 0 && reply.Claim.State == proto.Held && record.Terms.Mode != proto.Advisory && until > n.now.Wall {
+	if len(unseen) == 0 && reply.Claim.State == proto.Held && record.Terms.Mode != proto.Advisory && until > n.now.Wall && !n.joining() {
 		reply.ExclusiveUntil = min(until, record.Expires()).Time()
 	}
 	return reply

@@ -6,6 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshd/meshd/claims"
+	"github.com/meshd/meshd/internal/doctor"
+	"github.com/meshd/meshd/internal/prose"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -27,22 +30,11 @@ func (n *Node) noteFormat(runtime string, e *proto.Sealed) {
 	}
 }
 
-type report struct{ proto.DoctorReply }
-
-func (r *report) add(code proto.FindingCode, severity proto.Severity, runtime, message, remedy string) {
-	r.Add(proto.Finding{Code: code, Severity: severity, Runtime: runtime, Message: message, Remedy: remedy})
-}
-
 func (n *Node) doctor() *proto.DoctorReply {
-	r := &report{proto.DoctorReply{OK: true, Findings: []proto.Finding{}}}
-	n.examineReplication(r)
-	n.examineStorage(r)
-	n.examineMessages(r)
 	self := n.config.Name
+	findings := slices.Concat(n.examineLinks(), n.examineHolders(), n.examineStorage(), n.examineMessages(), n.examineWaiters())
 	for m := range n.mesh.Members() {
-		for _, finding := range n.mesh.Findings(m) {
-			r.Add(finding)
-		}
+		findings = append(findings, n.mesh.Findings(m)...)
 	}
 	contested := 0
 	for c := range n.contests {
@@ -51,46 +43,70 @@ func (n *Node) doctor() *proto.DoctorReply {
 		}
 	}
 	if contested > 0 {
-		r.add(proto.FindingContestedClaims, proto.SeverityWarning, self,
-			fmt.Sprintf("%s here conflict with claims that were granted out of sight", count(contested, "claim")),
-			"The lower of each pair is released as lost once the two runtimes hear each other; `meshd ls` shows them.")
+		findings = append(findings, doctor.Contest.On(self, "%s here conflict with claims that were granted out of sight", prose.Count(contested, "claim")))
 	}
 	if n.now.Mono < n.trouble.namesakeUntil {
-		r.add(proto.FindingNameTaken, proto.SeverityError, self, "other members know another runtime by the name "+self,
-			"Stop this sidecar and give it another name with `meshd repair --new-identity`.")
+		findings = append(findings, doctor.OwnNameTaken.On(self, "other members know another runtime by the name %s", self))
 	}
 	for _, runtime := range slices.Sorted(maps.Keys(n.trouble.newer)) {
-		r.add(proto.FindingNewerFormat, proto.SeverityWarning, runtime,
-			runtime+" writes events or fields that this release does not know; they are stored and relayed, but not acted on",
-			"Upgrade meshd on this runtime.")
+		findings = append(findings, doctor.NewerFormat.On(runtime,
+			"%s writes events or fields that this release does not know; they are stored and relayed, but not acted on", runtime))
 	}
-	return &r.DoctorReply
+	return doctor.Report(findings)
 }
 
-// examineReplication names each runtime whose claims could end without the
-// others hearing of it.
-func (n *Node) examineReplication(r *report) {
-	self, members, reached := n.config.Name, 0, 0
+func (n *Node) examineLinks() (findings []proto.Finding) {
+	self := n.config.Name
+	linked, reason := n.mesh.Active()
+	if n.joining() && !linked {
+		findings = append(findings, n.joinFinding())
+	}
+	switch away := n.away(); {
+	case linked || len(away) == 0:
+	case reason == proto.Paused:
+		findings = append(findings, doctor.Paused.On(self, "links are paused, so claims are granted without %s, and those that require all are refused", prose.Names(away)))
+	default:
+		findings = append(findings, doctor.NoLink.On(self, "no link is ready, so claims are granted without %s, and those that require all are refused", prose.Names(away)))
+	}
+	if n.mesh.Full() {
+		findings = append(findings, doctor.MeshFull.On(self, "the mesh has %d other members, the most it may have, so nobody can join", proto.MaxMembers))
+	}
+	return findings
+}
+
+// examineHolders names each runtime whose claims could end without the others
+// hearing of it.
+func (n *Node) examineHolders() (findings []proto.Finding) {
+	self, reached := n.config.Name, false
 	for m := range n.mesh.Members() {
-		if members++; n.mesh.Heard(m) {
-			reached++
+		if name := m.Name(); n.mesh.Heard(m) {
+			reached = true
+		} else if n.holdsClaims(name) {
+			findings = append(findings, doctor.HolderAway.On(name, "%s holds claims while it is away, so they may have been released without this runtime knowing", name))
 		}
 	}
-	if members > 0 && reached == 0 && n.holdsClaims(self) {
-		cause, remedy := "it hears no other member", "Restore a link; `meshd status` shows what is being dialled."
-		if _, reason := n.mesh.Active(); reason == proto.Paused {
-			cause, remedy = "its links are paused", "Run `meshd link resume`."
-		}
-		r.add(proto.FindingClaimsNotReplicating, proto.SeverityError, self,
-			fmt.Sprintf("%s holds claims while %s, so the others will not see them renewed or released", self, cause), remedy)
+	if reached || n.mesh.Alone() || !n.holdsClaims(self) {
+		return findings
 	}
-	for m := range n.mesh.Members() {
-		if name := m.Name(); !n.mesh.Heard(m) && n.holdsClaims(name) {
-			r.add(proto.FindingClaimsNotReplicating, proto.SeverityError, name,
-				name+" holds claims while it is away, so they may have been released without this runtime knowing",
-				"Restore a link to it, or wait for the claims to lapse; `meshd ls --runtime "+name+"` shows when.")
-		}
+	problem, cause := doctor.HolderUnlinked, "it hears no other member"
+	if _, reason := n.mesh.Active(); reason == proto.Paused {
+		problem, cause = doctor.HolderPaused, "its links are paused"
 	}
+	return slices.Insert(findings, 0, problem.On(self, "%s holds claims while %s, so the others will not see them renewed or released", self, cause))
+}
+
+// examineWaiters names sessions that wait for each other.
+func (n *Node) examineWaiters() (findings []proto.Finding) {
+	var circle []*claims.Claim
+	n.table.Rationed(n.now, 1, func() { circle = n.deadlock() })
+	if len(circle) == 0 {
+		return nil
+	}
+	var steps []string
+	for i, c := range circle {
+		steps = append(steps, fmt.Sprintf("%s waits with %s for %s", owner(c), c.ID, owner(circle[(i+1)%len(circle)])))
+	}
+	return append(findings, doctor.Deadlock.On(circle[0].Runtime, "sessions wait for each other: %s", prose.Names(steps)))
 }
 
 // holdsClaims reports whether a runtime holds a claim that has not lapsed.
@@ -104,35 +120,26 @@ func (n *Node) holdsClaims(runtime string) bool {
 	return false
 }
 
-func (n *Node) examineStorage(r *report) {
-	const remedy = "Free space or mend the disk under the data directory. The write is tried again by itself; if that does not help, restart the sidecar."
+func (n *Node) examineStorage() (findings []proto.Finding) {
 	if err := n.own.failure; err != nil {
-		r.add(proto.FindingStorageFailed, proto.SeverityError, n.config.Name, fmt.Sprintf("the journal cannot be written, so writes are refused: %v", err), remedy)
+		findings = append(findings, doctor.WriteFails.On(n.config.Name, "the journal cannot be written, so writes are refused: %v", err))
 	}
 	for _, runtime := range slices.Sorted(maps.Keys(n.trouble.replicas)) {
-		r.add(proto.FindingStorageFailed, proto.SeverityError, runtime,
-			fmt.Sprintf("the replica of %s cannot be written, so its entries are not acked: %v", runtime, n.trouble.replicas[runtime]), remedy)
+		findings = append(findings, doctor.WriteFails.On(runtime, "the replica of %s cannot be written, so its entries are not acked: %v", runtime, n.trouble.replicas[runtime]))
 	}
+	return findings
 }
 
-func (n *Node) examineMessages(r *report) {
+func (n *Node) examineMessages() (findings []proto.Finding) {
 	for _, runtime := range n.outbox.Runtimes() {
 		for oldest := range n.outbox.To(runtime) {
 			age := max(0, n.now.Wall.Sub(oldest.At))
 			if age >= undeliveredAfter || runtime != n.config.Name && n.absent(runtime) {
-				r.add(proto.FindingUndeliveredMessages, proto.SeverityWarning, runtime,
-					fmt.Sprintf("%s has not acknowledged %s; the oldest, to %s, has waited %v",
-						runtime, count(n.outbox.CountTo(runtime), "message"), oldest.Letter.To, age.Round(time.Second)),
-					"They stay owed until the session reads them, as with `meshd inbox --follow`, or its runtime is forgotten.")
+				findings = append(findings, doctor.Undelivered.On(runtime, "%s has not acknowledged %s; the oldest, to %s, has waited %v",
+					runtime, prose.Count(n.outbox.CountTo(runtime), "message"), oldest.Letter.To, age.Round(time.Second)))
 			}
 			break
 		}
 	}
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
+	return findings
 }

@@ -33,7 +33,7 @@ func (n *Node) heed(h catchup.Hearsay) {
 	case h.Predecessor != nil:
 		n.beginEpoch(h.Predecessor.Mark.Epoch, true)
 	case h.Forgotten && w.lastQueued() == w.lastStored() && !w.queued.Header().Left:
-		n.emit(&proto.Event{Kind: proto.RuntimeStarted})
+		n.announce()
 	}
 }
 
@@ -58,11 +58,11 @@ func (n *Node) rewind(above uint64) {
 func (n *Node) beginEpoch(above uint64, heir bool) {
 	n.own.nextEpoch = &epochChange{above: above, heir: heir}
 	// An event holds back the acks and answers that follow until then.
-	kind := proto.RuntimeStarted
 	if n.own.queued.Header().Left {
-		kind = proto.RuntimeLeft
+		n.emit(&proto.Event{Kind: proto.RuntimeLeft})
+	} else {
+		n.announce()
 	}
-	n.emit(&proto.Event{Kind: kind})
 }
 
 func (n *Node) epochFlight() *flight {

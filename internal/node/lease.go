@@ -21,8 +21,13 @@ func (n *Node) expire() {
 
 // end releases one of our live claims, and tells those whom that concerns.
 func (n *Node) end(c *claims.Claim, reason proto.Reason, rival *claims.Claim) {
+	n.endBy(c, reason, rival, "")
+}
+
+// endBy is end, forced by another session unless by is empty.
+func (n *Node) endBy(c *claims.Claim, reason proto.Reason, rival *claims.Claim, by string) {
 	held := c.Held()
-	e := &proto.Event{Kind: proto.ClaimReleased, Reason: reason}
+	e := &proto.Event{Kind: proto.ClaimReleased, Reason: reason, By: by}
 	if rival != nil {
 		e.Rival = rival.ID
 	}
@@ -33,8 +38,8 @@ func (n *Node) end(c *claims.Claim, reason proto.Reason, rival *claims.Claim) {
 			n.refuseWhenStored(a.id, errEnded(c.ClaimRecord))
 		}
 	}
-	if held && (reason == proto.ReasonExpired || reason == proto.ReasonLost || reason == proto.ReasonRewound) {
-		n.tellOfEnd(c, rival)
+	if held && (by != "" || reason == proto.ReasonExpired || reason == proto.ReasonLost || reason == proto.ReasonRewound) {
+		n.tellOfEnd(c, rival, by)
 	}
 }
 
@@ -46,8 +51,12 @@ func (n *Node) ownClaim(id, session string) (*proto.ClaimRecord, *proto.Error) {
 		if foreign == nil {
 			return nil, errNoClaim(id)
 		}
-		return nil, proto.Errorf(proto.NotOwn, "claim %s belongs to %s/%s, and only that runtime can change it; "+
-			"ask the holder with `meshd send %[2]s/%[3]s`, or wait for the claim to end", id, runtime, foreign.Terms.Session)
+		owner := proto.Address{Runtime: runtime, Session: foreign.Terms.Session}
+		next := "ask the holder with `meshd send " + owner.String() + "`, or wait for the claim to end"
+		if !n.mesh.IsMember(n.mesh.Member(runtime)) {
+			next = "that runtime has departed, so wait for the claim to lapse"
+		}
+		return nil, proto.Errorf(proto.NotOwn, "claim %s belongs to %s, and only its runtime can change it; %s", id, owner, next)
 	}
 	if session != "" && session != record.Terms.Session {
 		return nil, proto.Errorf(proto.NotOwn, "claim %s belongs to session %s, not %s; name that session to act for it",
@@ -89,7 +98,7 @@ func (n *Node) renew(id RequestID, c *claims.Claim, renewal *proto.Event, requir
 				}
 			}
 		}
-		renewed.unseen = o.unseen
+		renewed.unseen = n.unconfirmed(o)
 		n.whenStored(func(err *proto.Error) { n.replyHeld(id, c, renewed, cmp.Or(err, o.err)) })
 	})
 }
@@ -125,14 +134,18 @@ func (n *Node) release(id RequestID, req *proto.ReleaseRequest) *proto.Error {
 			return proto.Errorf(proto.NotFound, "session %s has no claim with request id %q; `meshd ls` lists the live ones", req.Session, req.RequestID)
 		}
 	}
-	record, err := n.ownClaim(claimID, req.Session)
+	owner := req.Session
+	if req.Force {
+		owner = ""
+	}
+	record, err := n.ownClaim(claimID, owner)
 	if err != nil {
 		return err
 	}
 	// A request that only joined an earlier request's wait does not end that wait.
 	joined := req.Claim == "" && req.RequestID != record.Terms.RequestID
 	if req.IfWaiting && (record.Held() || joined) {
-		n.replyAsItStands(id, record)
+		n.replyAsItStands(id, record, req.Require)
 		return nil
 	}
 	if record.End == nil {
@@ -143,7 +156,11 @@ func (n *Node) release(id RequestID, req *proto.ReleaseRequest) *proto.Error {
 		if !c.Held() {
 			reason = proto.ReasonWithdrawn
 		}
-		n.end(c, reason, nil)
+		by := ""
+		if req.Force && req.Session != c.Terms.Session {
+			by = req.Session
+		}
+		n.endBy(c, reason, nil, by)
 		record = c.ClaimRecord
 	}
 	n.replyAfterRound(id, record.End.Stamp, req.Require, func(o outcome) proto.Reply { return n.claimReply(record, o.unseen, 0) })

@@ -3,6 +3,7 @@ package node
 import (
 	"github.com/meshd/meshd/catchup"
 	"github.com/meshd/meshd/fold"
+	"github.com/meshd/meshd/internal/prose"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -18,13 +19,6 @@ func (n *Node) leave(id RequestID) {
 	n.replyWritten(id, len(own))
 }
 
-// rejoin comes before a write that others have to wait for.
-func (n *Node) rejoin() {
-	if n.own.queued.Header().Left {
-		n.emit(&proto.Event{Kind: proto.RuntimeStarted})
-	}
-}
-
 func (n *Node) forget(id RequestID, req *proto.ForgetRequest) *proto.Error {
 	m := n.mesh.Member(req.Runtime)
 	switch {
@@ -33,11 +27,48 @@ func (n *Node) forget(id RequestID, req *proto.ForgetRequest) *proto.Error {
 	case m == nil:
 		return errNoRuntime(req.Runtime)
 	case m.Departure() == nil:
+		if err := n.requireLeasesKept(m); err != nil {
+			return err
+		}
 		mark := m.Known()
 		n.emit(&proto.Event{Kind: proto.RuntimeForgotten, Runtime: req.Runtime, Mark: &mark})
 	}
+	n.whenStored(func(err *proto.Error) {
+		// The operator has said that there is nobody left to confirm a return.
+		if err == nil && n.own.queued.Header().Returning && n.mesh.Alone() {
+			n.enter()
+		}
+	})
 	n.replyWritten(id, 0)
 	return nil
+}
+
+// requireLeasesKept refuses to forget a holder while a member would then grant its
+// paths: one of the first release, which has yet to fetch the holder's journal.
+func (n *Node) requireLeasesKept(holder *catchup.Member) *proto.Error {
+	var older []string
+	for m := range n.mesh.Members() {
+		if m != holder && n.mesh.Heard(m) && m.Lacks(proto.FeatureForgottenLeases) && !m.Has(holder) {
+			older = append(older, m.Name())
+		}
+	}
+	if len(older) == 0 || !n.hasLeases(holder.Name()) {
+		return nil
+	}
+	return proto.Errorf(proto.UpgradeNeeded, "%s holds claims that %s would overlook once it is forgotten; nothing was written; "+
+		"upgrade meshd on %[2]s, or ask again when `meshd status` there shows all of its journal", holder.Name(), prose.Names(older))
+}
+
+// hasLeases reports whether a replica has a claim that is not overdue.
+func (n *Node) hasLeases(runtime string) bool {
+	if state := n.replicas[runtime]; state != nil {
+		for record := range state.Claims("") {
+			if !n.overdue(n.table.Get(runtime, record.ID)) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (n *Node) replyWritten(id RequestID, released int) {
@@ -84,6 +115,11 @@ func (n *Node) spent(runtime string) bool {
 func (n *Node) housekeep() {
 	n.timers.at(n.now.Mono+proto.BeatInterval, n.housekeep)
 	n.returnMessages()
+	for _, m := range n.mesh.Leaseholders() {
+		if !n.hasLeases(m.Name()) {
+			m.LeasesOver()
+		}
+	}
 	for _, m := range n.mesh.Retired(n.config.Retention) {
 		if n.dispensable(m) {
 			n.replaceReplica(m.Name(), fold.NewState())
@@ -106,12 +142,7 @@ func (n *Node) dispensable(m *catchup.Member) bool {
 		// we were forgotten too.
 		return !n.owesFrom(m.Name())
 	}
-	for record := range n.replicas[m.Name()].Claims("") {
-		if !n.overdue(n.table.Get(m.Name(), record.ID)) {
-			return false
-		}
-	}
-	return n.stillOwed(m) == nil
+	return !n.hasLeases(m.Name()) && n.stillOwed(m) == nil
 }
 
 // stillOwed returns a message in a departed runtime's replica that can still be

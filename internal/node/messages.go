@@ -66,7 +66,7 @@ func (n *Node) post(letter *proto.Letter) (id string) {
 }
 
 // tellOfEnd tells a session that it no longer has a claim which it did not release.
-func (n *Node) tellOfEnd(c, rival *claims.Claim) {
+func (n *Node) tellOfEnd(c, rival *claims.Claim, by string) {
 	session := c.Terms.Session
 	notice := &proto.Notice{Kind: proto.NoticeClaimEnded, Claim: c.ID, Reason: c.End.Reason}
 	why := "its ttl passed without a renewal"
@@ -74,6 +74,8 @@ func (n *Node) tellOfEnd(c, rival *claims.Claim) {
 	case rival != nil:
 		notice.Rival, notice.RivalClaim = proto.Address{Runtime: rival.Runtime, Session: rival.Terms.Session}.String(), rival.ID
 		why = notice.Rival + " was granted the same paths out of sight, and ranks higher"
+	case by != "":
+		why = proto.Address{Runtime: n.config.Name, Session: by}.String() + " forced that"
 	case notice.Reason == proto.ReasonRewound:
 		why = "this runtime lost entries or was restored from a backup"
 	}

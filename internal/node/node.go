@@ -62,6 +62,7 @@ type Node struct {
 	contests map[*claims.Claim]*contest
 	couriers map[string]*courier
 	trouble  trouble
+	entrance entrance
 
 	// inFlight counts the requests that have yet to be answered.
 	inFlight int
@@ -77,6 +78,9 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 	}
 	n.own.observe(n.mesh.Observe(n.own.stamp))
 	n.heed(n.mesh.Hearsay())
+	if n.joining() && n.mesh.Introduced(n.entrance.stamp) {
+		n.enter()
+	}
 	n.settle()
 	if n.out.Halt != nil {
 		return Effects{Halt: n.out.Halt}
@@ -127,6 +131,7 @@ func (n *Node) take(input Input) {
 	case Loaded:
 		n.mesh.Loaded(in.Load, in.Entries)
 	case LinkUp:
+		n.entrance.neverLinked = false
 		n.mesh.LinkUp(in.Link, in.Kind, in.Peer)
 	case LinkDown:
 		n.linkDown(in)
@@ -138,7 +143,7 @@ func (n *Node) take(input Input) {
 		n.delivered(in.Session, in.Err)
 	case Stopping:
 		n.stopping = true
-		n.refuseWaiters(errStopping())
+		n.refuseWaiters(proto.Stopping())
 	}
 }
 

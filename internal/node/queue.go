@@ -14,6 +14,9 @@ import (
 // overdue while its owner answers.
 const overdueRetry = 500 * time.Millisecond
 
+// unknownRetry is how often a claim that waits for a member or for entries looks again.
+const unknownRetry = 100 * time.Millisecond
+
 // queue holds our claims that are not yet granted. Their order is not here but
 // in their stamps, where every runtime sees the same one.
 type queue struct {
@@ -29,7 +32,9 @@ type queue struct {
 type bid struct {
 	claim   *claims.Claim
 	require proto.Require
-	askers  []asker
+	// ttl is the lease that was asked for. While parked, the claim has a shorter one.
+	ttl    time.Duration
+	askers []asker
 
 	inRound    bool
 	lateRounds int
@@ -40,9 +45,11 @@ type bid struct {
 // asker is a request that is answered when a bid is decided.
 type asker struct {
 	id RequestID
-	// deadline is zero for a request without wait.
-	deadline time.Duration
+	// since is when it was made, and deadline is zero for a request without wait.
+	since, deadline time.Duration
 }
+
+func (b *bid) waitingTTL() time.Duration { return min(b.ttl, proto.WaitingTTL) }
 
 func (b *bid) lastDeadline() (last time.Duration) {
 	for _, a := range b.askers {
@@ -51,14 +58,18 @@ func (b *bid) lastDeadline() (last time.Duration) {
 	return last
 }
 
-func (n *Node) addAsker(b *bid, id RequestID, req *proto.ClaimRequest, deadline time.Duration) {
+func (n *Node) newAsker(id RequestID, req *proto.ClaimRequest, deadline time.Duration) asker {
 	if req.Wait > 0 {
 		deadline = n.now.Mono + time.Duration(req.Wait)
 	}
-	if deadline != 0 {
+	return asker{id, n.now.Mono, deadline}
+}
+
+func (n *Node) addAsker(b *bid, a asker) {
+	if a.deadline != 0 {
 		n.queue.patient++
 	}
-	b.askers = append(b.askers, asker{id, deadline})
+	b.askers = append(b.askers, a)
 }
 
 // join adds a request for a claim that already waits. The strictest request
@@ -70,32 +81,37 @@ func (n *Node) join(b *bid, id RequestID, req *proto.ClaimRequest, deadline time
 	if n.queue.patient >= proto.MaxWaiters {
 		deadline = 0
 	}
-	n.addAsker(b, id, req, deadline)
+	n.addAsker(b, n.newAsker(id, req, deadline))
 	n.wake(b)
 }
 
-// park lets a bid sleep until its blocker changes or is overdue, its own lease
-// needs renewing, or an asker has waited long enough.
-func (n *Node) park(b *bid, blocker *claims.Claim) {
-	c := b.claim
-	if n.now.Mono >= c.Leased()+c.TTL/2 || c.Expired(n.now) {
-		n.emitFor(c, &proto.Event{Kind: proto.ClaimRenewed, TTL: c.TTL})
+// park lets a bid sleep until its obstacle may have gone, its own lease needs
+// renewing, or an asker has waited long enough. Without askers it is withdrawn.
+func (n *Node) park(b *bid, in *obstacle, ignored func(*claims.Claim) bool) {
+	if !n.dismissImpatient(b, in, ignored) {
+		return
 	}
-	at := n.table.OverdueAt(blocker, n.now)
-	if at <= n.now.Mono {
-		at = n.now.Mono + overdueRetry
+	c := b.claim
+	if n.now.Mono >= c.Leased()+c.TTL/2 || c.Expired(n.now) || c.TTL > b.waitingTTL() {
+		n.emitFor(c, &proto.Event{Kind: proto.ClaimRenewed, TTL: b.waitingTTL()})
+	}
+	at := n.now.Mono + unknownRetry
+	if in.blocker != nil {
+		if at = n.table.OverdueAt(in.blocker, n.now); at <= n.now.Mono {
+			at = n.now.Mono + overdueRetry
+		}
 	}
 	at = min(at, c.Leased()+c.TTL/2)
 	for _, a := range b.askers {
-		at = min(at, a.deadline)
+		at = min(at, n.patience(a, in))
 	}
-	b.blocker, b.lateRounds, b.timer = blocker, 0, n.timers.at(at, func() { n.wake(b) })
-	n.queue.parked[blocker] = append(n.queue.parked[blocker], b)
+	b.blocker, b.lateRounds, b.timer = in.blocker, 0, n.timers.at(at, func() { n.wake(b) })
+	n.queue.parked[in.blocker] = append(n.queue.parked[in.blocker], b)
 }
 
 // unpark reports whether b was parked.
 func (n *Node) unpark(b *bid) bool {
-	if b.blocker == nil {
+	if b.timer == nil {
 		return false
 	}
 	parked := n.queue.parked
@@ -133,38 +149,48 @@ func (n *Node) allBids() []*bid {
 	return slices.SortedFunc(maps.Values(n.queue.bids), func(a, b *bid) int { return cmp.Compare(a.claim.Stamp, b.claim.Stamp) })
 }
 
-// reviewWoken starts a round for each woken bid that only overdue claims block,
-// and parks the others again. It reports whether there were any.
+// reviewWoken reviews the bids that were woken, and reports whether there were any.
 func (n *Node) reviewWoken() bool {
 	woken := n.queue.woken
 	n.queue.woken = nil
 	for _, b := range woken {
-		if b.claim.End != nil {
-			continue
-		}
-		switch blocker := n.table.Blocker(b.claim, n.overdue); {
-		case blocker == nil:
-			n.retry(b)
-		case n.dismissImpatient(b, n.overdue):
-			n.park(b, blocker)
+		if b.claim.End == nil {
+			n.review(b)
 		}
 	}
 	return len(woken) > 0
 }
 
+// review starts a round for a bid that only overdue claims block, or parks it.
+func (n *Node) review(b *bid) {
+	if in := n.obstacleOf(b, n.overdue, nil); in != nil {
+		n.park(b, in, n.overdue)
+	} else {
+		n.retry(b)
+	}
+}
+
 // dismissImpatient refuses the askers of a blocked bid that will wait no longer,
 // and reports whether any is left. If none is, the claim is withdrawn.
-func (n *Node) dismissImpatient(b *bid, ignored func(*claims.Claim) bool) bool {
-	impatient := func(a asker) bool { return a.deadline <= n.now.Mono }
+func (n *Node) dismissImpatient(b *bid, in *obstacle, ignored func(*claims.Claim) bool) bool {
+	impatient := func(a asker) bool { return n.patience(a, in) <= n.now.Mono }
 	if n.stopping {
-		n.withdraw(b, errStopping())
+		n.withdraw(b, proto.Stopping())
 		return false
 	}
 	if !slices.ContainsFunc(b.askers, impatient) {
 		return true
 	}
-	refusal := n.errConflict(n.table.BlockersOf(b.claim, ignored), b.lastDeadline() != 0)
-	if b.lastDeadline() <= n.now.Mono {
+	var refusal *proto.Error
+	switch {
+	case in.blocker == nil:
+		refusal = n.errUnknown(in, "the claim is not granted")
+	case !in.blocker.Held() && claims.CompareQueue(in.blocker, b.claim) > 0:
+		refusal = n.errConflict(n.perhapsGranted(b.claim, ignored), b.lastDeadline() != 0)
+	default:
+		refusal = n.errConflict(n.table.BlockersOf(b.claim, ignored), b.lastDeadline() != 0)
+	}
+	if !slices.ContainsFunc(b.askers, func(a asker) bool { return !impatient(a) }) {
 		n.withdraw(b, refusal)
 		return false
 	}

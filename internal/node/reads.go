@@ -138,7 +138,13 @@ func (n *Node) errConflict(blockers iter.Seq[*claims.Claim], waited bool) *proto
 	if waited {
 		message, next = "the wait is over and "+message, "wait longer"
 	}
-	err := proto.Errorf(proto.ClaimConflict, "%s; %s, work on other paths, or send %s a message", message, next, c.Owner())
+	switch m := n.mesh.Member(c.Runtime); {
+	case m != nil && !n.mesh.IsMember(m):
+		next = "its runtime has departed, so the claim lapses with its lease; " + next + ", or work on other paths"
+	default:
+		next += ", work on other paths, or send " + c.Owner().String() + " a message"
+	}
+	err := proto.Errorf(proto.ClaimConflict, "%s; %s", message, next)
 	err.Conflicts = conflicts
 	return err
 }
@@ -278,7 +284,7 @@ func (n *Node) digest() string {
 }
 
 func (n *Node) runtimes() []proto.Runtime {
-	rows := []proto.Runtime{{Name: n.config.Name, State: proto.StateSelf, Epoch: n.own.head.Epoch, Seq: n.own.head.Seq}}
+	rows := []proto.Runtime{{Name: n.config.Name, State: proto.StateSelf, Version: n.config.Version, Epoch: n.own.head.Epoch, Seq: n.own.head.Seq}}
 	for _, m := range n.mesh.Runtimes() {
 		rows = append(rows, n.mesh.Status(m))
 	}

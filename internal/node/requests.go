@@ -1,8 +1,7 @@
 package node
 
 import (
-	"strings"
-
+	"github.com/meshd/meshd/internal/prose"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -28,7 +27,7 @@ func (n *Node) dispatch(id RequestID, body proto.Request) *proto.Error {
 	}
 	switch {
 	case n.stopping:
-		return errStopping()
+		return proto.Stopping()
 	case n.own.failure != nil:
 		return proto.Errorf(proto.StorageFailed, "nothing was written, because the journal cannot be stored: %v; "+
 			"see `meshd doctor`, then ask again", n.own.failure)
@@ -64,8 +63,7 @@ func (n *Node) dispatch(id RequestID, body proto.Request) *proto.Error {
 
 // inFlightLimit leaves room for what frees paths, however many ask for them.
 func inFlightLimit(body proto.Request) int {
-	switch body.(type) {
-	case *proto.ReleaseRequest, *proto.SessionCloseRequest:
+	if proto.IsUpkeep(body) {
 		return 2 * proto.MaxInFlight
 	}
 	return proto.MaxInFlight
@@ -142,25 +140,31 @@ func (n *Node) requireActive(require proto.Require) *proto.Error {
 	if require != proto.RequireAll {
 		return nil
 	}
-	var away []string
+	if away := n.away(); len(away) > 0 {
+		return n.errNotActive(away, "nothing was written")
+	}
+	return nil
+}
+
+func (n *Node) away() (names []string) {
 	for m := range n.mesh.Members() {
 		if n.mesh.Away(m) {
-			away = append(away, m.Name())
+			names = append(names, m.Name())
 		}
 	}
-	if len(away) == 0 {
-		return nil
-	}
-	return n.errNotActive(away, "nothing was written")
+	return names
 }
 
 func (n *Node) errNotActive(missing []string, consequence string) *proto.Error {
-	names := strings.Join(missing, ", ")
-	cause, remedy := names+" did not answer", "wait for it, or `meshd forget` it if it is gone for good"
+	names := prose.Names(missing)
+	cause, remedy := names+" did not answer", "queue with wait, or `meshd forget` a runtime that is gone for good"
 	active, reason := n.mesh.Active()
 	switch {
 	case active:
 		reason = proto.MemberAway
+		if len(n.away()) == 0 {
+			cause, remedy = names+" did not confirm in time", "queue with wait, see `meshd doctor` there"
+		}
 	case reason == proto.Paused:
 		cause, remedy = "links are paused, so "+names+" cannot confirm", "run `meshd link resume`"
 	default:
@@ -169,10 +173,6 @@ func (n *Node) errNotActive(missing []string, consequence string) *proto.Error {
 	err := proto.Errorf(proto.NotActive, "require is all, but %s; %s; %s, or ask again with require linked", cause, consequence, remedy)
 	err.Reason = reason
 	return err
-}
-
-func errStopping() *proto.Error {
-	return proto.Errorf(proto.ShuttingDown, "the sidecar is stopping; ask again once it has started")
 }
 
 func errUnstored(cause error) *proto.Error {

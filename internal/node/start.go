@@ -105,7 +105,10 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 	for _, name := range names {
 		n.own.observe(l.replicas[name].builder.State().Header().Stamp)
 	}
-	n.emit(&proto.Event{Kind: proto.RuntimeStarted})
+	if n.entrance.neverLinked = n.config.Unjoined; !n.mesh.Alone() {
+		n.entrance.linkBy = now.Mono + proto.CatchUpTimeout
+	}
+	n.announce()
 	if recovery.Rewind {
 		n.rewind(recovery.Epoch)
 	} else if !continues {
@@ -139,7 +142,13 @@ func (l *Loader) startOwn() bool {
 	}
 	w.stored, w.queued = state, state.Clone()
 	w.observe(state.Header().Stamp)
-	n.table.RestoreOwn(state, n.now)
+	resumed := n.now
+	if last := state.Header().At; resumed.Wall < last {
+		// The clock was set back, so it cannot say how long the stop lasted. The
+		// leases lose as much as it may be wrong by.
+		resumed.Wall = last.Add(proto.MaxClockSkew)
+	}
+	n.table.RestoreOwn(state, resumed)
 	for message := range state.Messages() {
 		n.outbox.Add(message)
 		n.outbox.Stored(message, true)

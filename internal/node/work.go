@@ -19,15 +19,6 @@ func (n *Node) search(field string, paths int, search func()) *proto.Error {
 	}
 }
 
-// blocker returns a claim that keeps a bid from being granted, or nil. The claims
-// may have grown since the bid was accepted, so it can still be refused as too costly.
-func (n *Node) blocker(b *bid, ignored func(*claims.Claim) bool) (blocker *claims.Claim, err *proto.Error) {
-	if n.table.Bounded(n.now, func() { blocker = n.table.Blocker(b.claim, ignored) }) != claims.Done && blocker == nil {
-		return nil, errTooCostly("paths", "the claim is withdrawn")
-	}
-	return blocker, nil
-}
-
 func errTooCostly(field, consequence string) *proto.Error {
 	return proto.FieldErrorf(proto.TooLarge, field, "comparing with the live claims takes over the limit of %d steps; %s; "+
 		"ask for fewer paths at once, name their directory, or begin each pattern with one, as in src/api/**/*.go", claims.MaxSteps, consequence)

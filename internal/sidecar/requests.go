@@ -1,8 +1,12 @@
 package sidecar
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"slices"
 
+	"github.com/meshd/meshd/internal/doctor"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -30,6 +34,13 @@ func (s *Sidecar) Submit(request proto.Request, done func(proto.Reply, *proto.Er
 		s.loop.submit(submission{request: req, answer: func(reply proto.Reply, err *proto.Error) {
 			if state, ok := reply.(*proto.StateReply); ok {
 				addLinks(state, s.links.Load().Links())
+			}
+			done(reply, err)
+		}})
+	case *proto.ClaimRequest:
+		s.loop.submit(submission{request: req, answer: func(reply proto.Reply, err *proto.Error) {
+			if err != nil && err.Reason == proto.NotJoined {
+				err = withLinkError(err, s.links.Load().Links())
 			}
 			done(reply, err)
 		}})
@@ -63,10 +74,22 @@ func (s *Sidecar) answerAside(req proto.Request, done answer, handle func() (pro
 
 func (s *Sidecar) doctor() (proto.Reply, error) {
 	reply, err := s.loop.ask(s.ctx, &proto.DoctorRequest{})
-	if report, ok := reply.(*proto.DoctorReply); ok {
-		for _, finding := range append(linkFindings(s.Name(), s.links.Load().Links()), s.store.Findings()...) {
-			report.Add(finding)
-		}
+	if core, ok := reply.(*proto.DoctorReply); ok {
+		return doctor.Report(slices.Concat(linkFindings(s.Name(), s.links.Load().Links()), core.Findings, s.store.Findings())), nil
 	}
 	return reply, err
+}
+
+// withLinkError adds to a refusal what only package link knows: why there is no link.
+func withLinkError(refusal *proto.Error, links []proto.Link) *proto.Error {
+	at := slices.IndexFunc(links, func(l proto.Link) bool { return l.Code != "" })
+	if at < 0 {
+		at = slices.IndexFunc(links, func(l proto.Link) bool { return l.Error != "" })
+	}
+	if at < 0 {
+		return refusal
+	}
+	explained := *refusal
+	explained.Message += fmt.Sprintf(" The link with %s failed: %s", cmp.Or(links[at].Address, links[at].Runtime), links[at].Error)
+	return &explained
 }

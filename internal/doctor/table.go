@@ -1,0 +1,72 @@
+// Package doctor owns what `meshd doctor` can say: each problem's code, severity
+// and remedy, which problems explain which, and how like findings are grouped.
+// Other packages supply the facts. It is pure.
+package doctor
+
+import "github.com/meshd/meshd/proto"
+
+const (
+	warning = proto.SeverityWarning
+	severe  = proto.SeverityError
+
+	mendDisk = "Free space or mend the disk under the data directory. The write is tried again by itself; if that does not help, restart the sidecar."
+)
+
+// The problems. In a remedy, NAME stands for the runtime that a finding is about.
+var (
+	Paused = Problem{proto.FindingNoLink, warning, "Run `meshd link resume`."}
+	NoLink = Problem{proto.FindingNoLink, warning,
+		"Check the network and that the others run; `meshd link ls` shows why each attempt failed. If a member has a new address, run `meshd link add HOST:PORT`."}
+	NotInvited = Problem{proto.FindingNotJoined, severe,
+		"Start the sidecar with --join or MESHD_JOIN set to the output of `meshd invite`, or claim with --require local to work alone."}
+	NotJoined = Problem{proto.FindingNotJoined, severe,
+		"Restore a link to a member; `meshd link ls` shows why each attempt failed. To work alone, claim with --require local."}
+	AllLeft = Problem{proto.FindingNotJoined, severe,
+		"Link with any runtime of the mesh. If they are all gone for good, run `meshd forget` with the name of one; `meshd status --all` lists them."}
+	MemberAway = Problem{proto.FindingMemberAway, warning, "Start it or restore its link. If it is gone for good, run `meshd forget NAME`."}
+	MeshFull   = Problem{proto.FindingMeshFull, severe,
+		"Run `meshd forget` for members that are gone for good, or `meshd leave` on those that are not needed; `meshd status --all` lists them."}
+	OlderRelease = Problem{proto.FindingOlderRelease, warning, "Upgrade meshd on NAME, and restart its sidecar."}
+	NewerFormat  = Problem{proto.FindingNewerFormat, warning, "Upgrade meshd on this runtime."}
+
+	HolderPaused   = Problem{proto.FindingClaimsNotReplicating, severe, Paused.remedy}
+	HolderUnlinked = Problem{proto.FindingClaimsNotReplicating, severe, "Restore a link; `meshd status` shows what is being dialled."}
+	HolderAway     = Problem{proto.FindingClaimsNotReplicating, severe,
+		"Restore a link to it, or wait for the claims to lapse; `meshd ls --runtime NAME` shows when."}
+	Contest = Problem{proto.FindingContestedClaims, warning,
+		"The lower of each pair is released as lost once the two runtimes hear each other; `meshd ls` shows them."}
+	Deadlock = Problem{proto.FindingDeadlock, severe,
+		"Have one of them release what it holds, or stop waiting. Claiming all paths in one request avoids this."}
+
+	UnseenWhileAway = Problem{proto.FindingUnseenEntries, warning,
+		"They go out when a link returns. If the runtime is gone for good, run `meshd forget NAME`."}
+	UnseenWhileHeard = Problem{proto.FindingUnseenEntries, warning,
+		"It answers, so it may only be catching up. If BEHIND in `meshd status` does not fall, run `meshd doctor` on NAME."}
+	Undelivered = Problem{proto.FindingUndeliveredMessages, warning,
+		"They stay owed until the session reads them, as with `meshd inbox --follow`, or its runtime departs."}
+	EntryRejected = Problem{proto.FindingEntryRejected, warning,
+		"Nothing of it was stored, and other neighbours are asked. Check the disk and the version of the runtime that passed them on."}
+
+	ClockDrifts = Problem{proto.FindingClockSkew, warning, "Set both clocks by NTP. Beyond 1m0s, a lease may be taken for lapsed while it runs."}
+	ClockWrong  = Problem{proto.FindingClockSkew, severe, ClockDrifts.remedy}
+
+	NameShared = Problem{proto.FindingNameTaken, severe,
+		"Stop one of the two and give it another name with `meshd repair --new-identity`, then run `meshd forget NAME` where this finding stays."}
+	OwnNameTaken = Problem{proto.FindingNameTaken, severe, "Stop this sidecar and give it another name with `meshd repair --new-identity`."}
+
+	WriteFails = Problem{proto.FindingStorageFailed, severe, mendDisk}
+)
+
+// causes says which findings explain which. One that is about everyone explains
+// its symptoms on any runtime; the others only on the runtime that they name.
+var causes = []struct {
+	code     proto.FindingCode
+	severity proto.Severity
+	everyone bool
+	symptoms []proto.FindingCode
+}{
+	{proto.FindingLinkRejected, severe, true, []proto.FindingCode{proto.FindingNotJoined, proto.FindingNoLink}},
+	{proto.FindingNotJoined, severe, true, []proto.FindingCode{proto.FindingNoLink}},
+	{proto.FindingNoLink, warning, true, []proto.FindingCode{proto.FindingMemberAway}},
+	{proto.FindingMemberAway, warning, false, []proto.FindingCode{proto.FindingUnseenEntries, proto.FindingUndeliveredMessages}},
+}

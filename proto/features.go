@@ -1,0 +1,21 @@
+package proto
+
+// Features is a set of rules that a release keeps to and the first did not.
+// Beats carry it, so that nobody relies on a rule that a member lacks. A bit
+// never changes its meaning.
+type Features uint64
+
+// The features.
+const (
+	// FeatureForgottenLeases: its beats name a forgotten runtime for as long as
+	// that one's leases run, and it grants nothing before it has folded those.
+	FeatureForgottenLeases Features = 1 << iota
+	// FeatureShortWaits: its claims have a lease of at most [WaitingTTL] while they wait.
+	FeatureShortWaits
+
+	// KnownFeatures is what this release understands.
+	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits
+)
+
+// Has reports whether f includes all of wanted.
+func (f Features) Has(wanted Features) bool { return f&wanted == wanted }
