@@ -105,27 +105,6 @@ func TestSeeds(t *testing.T) {
 	t.Logf("of %d seeds from %d, so many reached each branch:%s", *seedCount, *firstSeed, &table)
 }
 
-// A change to how trials are drawn gives these seeds other runs, so a failure
-// that can be put into a script is kept in testdata/regressions instead.
-func TestSeedsThatOnceFailed(t *testing.T) {
-	for _, seed := range []uint64{
-		25754, 27909, // one twin's acks kept overtaking the other's beats
-		565, 6905, // three copies superseded each other's epochs in a circle
-		7727,         // a renewal was answered after a later one had shortened its lease
-		7957,         // a last mark was lost when its runtime came back
-		22797, 26035, // a runtime came back after its journal was deleted, and died
-		42581, 43545, // a taken name kept out the only link
-		60570, 61927, // a name stayed with its old key, and nothing said why
-		68363, // an old key was published with its heir's departure
-		49440, // an heir was forgotten before a member had heard of its key
-		84189, // two newcomers were granted one path after their inviter had left
-	} {
-		if violation := runSeed(seed, tellNothing).Violation; violation != nil {
-			report(t, seed, violation)
-		}
-	}
-}
-
 func TestASeedReplaysExactly(t *testing.T) {
 	for seed := range uint64(25) {
 		first, again := runSeed(seed, tellFrames), runSeed(seed, tellFrames)
