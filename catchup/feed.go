@@ -1,12 +1,24 @@
 package catchup
 
-import "github.com/meshd/meshd/proto"
+import (
+	"time"
+
+	"github.com/meshd/meshd/proto"
+)
 
 // feed is a neighbour's subscription to one journal.
 type feed struct {
-	// sent is the last entry that the follower has or was sent.
+	// sent is the last entry that the follower has, was sent, or will be from queue.
 	sent  proto.Mark
 	state feedState
+	queue queue
+	// end is the count of the link's window after the last bytes of this journal.
+	end uint64
+
+	// A follower that is not paced was last sent the run after loadedAfter, which
+	// even the thinnest link has carried by crossedAt.
+	loadedAfter proto.Mark
+	crossedAt   time.Duration
 }
 
 type feedState int
@@ -14,6 +26,8 @@ type feedState int
 const (
 	// pushing: the follower has all that we have, and is sent each new entry.
 	pushing feedState = iota
+	// lagging: its next run will be read once its queue is empty.
+	lagging
 	// loading: its next run is being read from the stream.
 	loading
 	// waiting: it was sent a full run, and asks when it has room for more.
@@ -35,6 +49,7 @@ func (t *Tracker) takeFollow(l *link, follow *proto.Follow) {
 	f := l.feeds[follow.Runtime]
 	switch {
 	case follow.Stop:
+		l.dropQueue(f)
 		delete(l.feeds, follow.Runtime)
 		return
 	case f == nil && len(l.feeds) >= proto.MaxMembers+proto.MaxDeparted:
@@ -42,17 +57,34 @@ func (t *Tracker) takeFollow(l *link, follow *proto.Follow) {
 	case f == nil:
 		f = new(feed)
 		l.feeds[follow.Runtime] = f
+	case t.onItsWay(l, f, follow):
+		return
 	}
+	l.paced = follow.Paced
+	l.dropQueue(f)
 	f.sent = follow.After
 	if f.state != loading {
 		t.resume(l, follow.Runtime, f)
 	}
 }
 
+// onItsWay reports whether a follower asks for what has not had time to arrive.
+// Sending that again would only make a slow link slower.
+func (t *Tracker) onItsWay(l *link, f *feed, follow *proto.Follow) bool {
+	if !follow.Paced {
+		return follow.After == f.loadedAfter && t.now.Mono < f.crossedAt
+	}
+	return follow.Again && (!f.queue.empty() || l.window.awaits(f.end))
+}
+
 // resume reads what a follower lacks, if it lacks anything.
 func (t *Tracker) resume(l *link, runtime string, f *feed) {
-	f.state = pushing
-	if t.head(runtime).After(f.sent) {
+	switch {
+	case !t.head(runtime).After(f.sent):
+		f.state = pushing
+	case !f.queue.empty():
+		f.state = lagging
+	default:
 		f.state = loading
 		t.out.Loads = append(t.out.Loads, Load{Link: l.id, Runtime: runtime, After: f.sent})
 	}
@@ -82,7 +114,12 @@ func (t *Tracker) Loaded(load Load, entries [][]byte) {
 	continues := last.Epoch == f.sent.Epoch && last.Seq-uint64(len(entries)) == f.sent.Seq
 	full := len(entries) >= proto.MaxRunEntries || runBytes(entries) > proto.MaxRunBytes/2
 	run := &proto.Run{Runtime: load.Runtime, Entries: entries, Rebase: !continues, More: full && head.After(last)}
-	t.send(&proto.Frame{Run: run}, l.id)
+	if l.paced {
+		l.enqueue(f, run)
+	} else {
+		t.send(&proto.Frame{Run: run}, l.id)
+		f.loadedAfter, f.crossedAt = load.After, t.now.Mono+crossingTime(runBytes(entries))
+	}
 	f.sent, f.state = last, waiting
 	if !run.More {
 		t.resume(l, load.Runtime, f)
@@ -115,15 +152,18 @@ func (t *Tracker) push(runtime string, entries []*proto.Sealed) {
 	for _, e := range entries {
 		run.Entries = append(run.Entries, e.Raw)
 	}
-	fits := len(entries) <= proto.MaxRunEntries && runBytes(run.Entries) <= proto.MaxRunBytes
+	bytes, last := runBytes(run.Entries), entries[len(entries)-1].Mark()
 	var level []proto.LinkID
 	for _, l := range t.links {
 		switch f := l.feeds[runtime]; {
 		case f == nil || f.state != pushing:
-		case fits && entries[0].Follows(f.sent):
-			f.sent, level = entries[len(entries)-1].Mark(), append(level, l.id)
-		default:
+		case !entries[0].Follows(f.sent) || !f.queue.hasRoom(len(entries), bytes):
 			t.resume(l, runtime, f)
+		case t.sendsAtOnce(l, f, bytes):
+			f.sent, level = last, append(level, l.id)
+		default:
+			f.sent = last
+			l.enqueue(f, run)
 		}
 	}
 	t.send(&proto.Frame{Run: run}, level...)

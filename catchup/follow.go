@@ -11,7 +11,7 @@ import (
 const (
 	// stallAfter is how long a source may bring nothing, while some neighbour
 	// has more, before the next is asked. Each further try doubles it, up to
-	// maxStalls times, so that a slow link gets to finish a run.
+	// maxStalls times. The patience that the source has asked for comes on top.
 	stallAfter = 500 * time.Millisecond
 	maxStalls  = 4
 )
@@ -76,14 +76,34 @@ func (t *Tracker) chooseSource(m *Member) {
 		t.follow(m, nearest)
 	case in.source == nil || newest.has[m.name].Epoch > max(in.source.has[m.name].Epoch, in.tip.Epoch):
 		t.follow(m, newest)
-	case in.stallAt != 0 && t.now.Mono >= in.stallAt && !in.full():
-		in.stalls = min(in.stalls+1, maxStalls)
-		t.follow(m, ahead[(slices.Index(ahead, in.source)+1)%len(ahead)])
+	case t.stalled(in) && !in.full():
+		t.askNext(m, ahead[(slices.Index(ahead, in.source)+1)%len(ahead)])
 	}
-	if in.stallAt <= t.now.Mono {
-		in.stallAt = t.now.Mono + stallAfter<<max(0, in.stalls-1)
+	if in.stallAt == 0 || t.stalled(in) {
+		in.stallAt = t.now.Mono + in.stallPause()
 	}
-	t.steerAt = min(t.steerAt, in.stallAt)
+	t.steerAt = min(t.steerAt, in.stallAt+in.source.patience)
+}
+
+func (in *intake) stallPause() time.Duration { return stallAfter << max(0, in.stalls-1) }
+
+func (t *Tracker) stalled(in *intake) bool {
+	return in.stallAt != 0 && t.now.Mono >= in.stallAt+in.source.patience
+}
+
+// askNext turns from a source that has stalled to the next, which may be the same.
+func (t *Tracker) askNext(m *Member, next *link) {
+	in := &m.intake
+	again := next == in.source
+	if again && !next.paced && (in.stalls == 0 || next.heardAt < in.stallAt-in.stallPause()) {
+		// Such a source sends a run whole, with its beats behind it, and would send it
+		// once more. The run is lost only if something else arrives after the first stall.
+		in.stalls = max(in.stalls, 1)
+		return
+	}
+	in.stalls = min(in.stalls+1, maxStalls)
+	t.follow(m, next)
+	next.outbox.Follows[len(next.outbox.Follows)-1].Again = again
 }
 
 // follow asks the peer on l, or nobody, for what comes after all that we have.
@@ -92,9 +112,12 @@ func (t *Tracker) follow(m *Member, l *link) {
 	if old := in.source; old != nil && old != l {
 		old.outbox.Follows = append(old.outbox.Follows, &proto.Follow{Runtime: m.name, Stop: true})
 	}
+	if in.source != l {
+		in.partial = nil
+	}
 	in.source, in.askAgain, in.stallAt = l, false, 0
 	if l != nil {
 		in.askedAt = t.now.Mono
-		l.outbox.Follows = append(l.outbox.Follows, &proto.Follow{Runtime: m.name, After: in.tip})
+		l.outbox.Follows = append(l.outbox.Follows, &proto.Follow{Runtime: m.name, After: in.tip, Paced: true})
 	}
 }

@@ -28,6 +28,8 @@ type intake struct {
 	askAgain bool
 	stallAt  time.Duration
 	stalls   int
+	// partial is the beginning of an entry that the source sends in slices.
+	partial *proto.Slice
 
 	// tip is the last entry that was verified. It is zero if there is nothing
 	// to continue from.
@@ -61,11 +63,43 @@ func (m *Member) storable() bool {
 	return !m.intake.rebase || last.Base >= q[0].Seq && last.Mark().After(m.folded.Mark)
 }
 
-func (in *intake) full() bool {
+// room returns how many more bytes may be queued, or by how many the queue is over.
+func (in *intake) room() int {
 	if in.rebase && in.store == nil {
-		return in.bytes >= maxCheckpointBytes
+		return maxCheckpointBytes - in.bytes
 	}
-	return in.bytes >= maxQueuedBytes
+	return maxQueuedBytes - in.bytes
+}
+
+func (in *intake) full() bool { return in.room() <= 0 }
+
+// takeSlice joins the slices of an entry, and takes the entry once it is whole.
+func (t *Tracker) takeSlice(from *link, s *proto.Slice) {
+	m := t.members[s.Runtime]
+	if m == nil || m.intake.source != from {
+		return
+	}
+	in := &m.intake
+	if in.partial == nil || in.partial.ID != s.ID {
+		in.partial = &proto.Slice{ID: s.ID}
+	}
+	switch have := len(in.partial.Bytes); {
+	case s.Offset < have:
+		return
+	case s.Offset > have:
+		t.noteGap(in)
+		return
+	}
+	in.partial.Bytes, in.stallAt = append(in.partial.Bytes, s.Bytes...), 0
+	if entry := in.partial.Bytes; len(entry) == s.Size {
+		in.partial = nil
+		t.takeRun(from, &proto.Run{Runtime: s.Runtime, Entries: [][]byte{entry}, More: s.More, Rebase: s.Rebase})
+	}
+}
+
+// noteGap has the source asked again, because something that it sent was lost.
+func (t *Tracker) noteGap(in *intake) {
+	in.askAgain = in.askAgain || !in.forked && t.now.Mono-in.askedAt >= gapPause
 }
 
 func (t *Tracker) takeRun(from *link, run *proto.Run) {
@@ -74,7 +108,8 @@ func (t *Tracker) takeRun(from *link, run *proto.Run) {
 		return
 	}
 	in := &m.intake
-	if in.full() {
+	// What was asked for while there was room may come as several runs.
+	if in.room() <= -proto.MaxRunBytes {
 		in.askAgain = true
 		return
 	}
@@ -92,7 +127,7 @@ func (t *Tracker) takeRun(from *link, run *proto.Run) {
 	}
 	fresh := slices.IndexFunc(entries, func(e *proto.Sealed) bool { return e.Mark().After(in.tip) })
 	if fresh >= 0 && !t.enqueue(m, entries[fresh:], run.Rebase && fresh == 0) {
-		in.askAgain = in.askAgain || !in.forked && t.now.Mono-in.askedAt >= gapPause
+		t.noteGap(in)
 		return
 	}
 	in.askAgain = in.askAgain || run.More && from == in.source

@@ -72,6 +72,7 @@ type link struct {
 	has map[string]proto.Mark
 	// feeds are the journals that the peer follows over this link.
 	feeds map[string]*feed
+	pacing
 	// outbox is sent at the next flush.
 	outbox proto.Frame
 	// departedSent is the last list of the departed that the peer was sent.
@@ -251,6 +252,10 @@ func (t *Tracker) Receive(id proto.LinkID, f *proto.Frame) {
 	if f.Run != nil {
 		t.takeRun(l, f.Run)
 	}
+	if f.Slice != nil {
+		t.takeSlice(l, f.Slice)
+	}
+	t.takePacing(l, f)
 }
 
 // Flush returns what has to be done now, and when to call again at the latest.
@@ -263,10 +268,11 @@ func (t *Tracker) Flush() (out Output, next time.Duration) {
 	}
 	t.sendBeats()
 	for _, l := range t.links {
-		if f := l.outbox; len(f.Beats)+len(f.Follows)+len(f.Departed) > 0 {
+		if f := l.outbox; len(f.Beats)+len(f.Follows)+len(f.Departed) > 0 || f.Pong != 0 {
 			t.send(&f, l.id)
 			l.outbox = proto.Frame{}
 		}
+		t.sendQueued(l)
 	}
 	if t.rosterDirty {
 		t.out.Roster, t.rosterDirty = t.roster(), false

@@ -1,6 +1,9 @@
 package proto
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // LinkVersion is the format of the frames that this release sends, and
 // MinLinkVersion the oldest that it reads.
@@ -22,6 +25,38 @@ type Frame struct {
 	// Departed lists the runtimes that left or are forgotten. Beats carry only
 	// its digest, and it is sent to a neighbour whose digest differs.
 	Departed List[Position] `msgpack:"de,omitempty"`
+	// Slice and Ping are sent only to a neighbour whose [Follow] is paced.
+	Slice *Slice `msgpack:"sl,omitempty"`
+	Ping  *Ping  `msgpack:"pi,omitempty"`
+	// Pong answers a ping with its Sent.
+	Pong uint64 `msgpack:"po,omitempty"`
+}
+
+// Slice is a part of an entry that would hold up its link for too long if it were
+// sent whole. An entry's slices together stand for a [Run] of that entry alone.
+type Slice struct {
+	Runtime string `msgpack:"r"`
+	// ID is the same for all slices of one sending of an entry, and for no others on the link.
+	ID uint64 `msgpack:"id"`
+	// Bytes begin at Offset in an entry of Size bytes.
+	Size   int    `msgpack:"n"`
+	Offset int    `msgpack:"o,omitempty"`
+	Bytes  []byte `msgpack:"b"`
+	// More and Rebase are those of the run.
+	More   bool `msgpack:"mo,omitempty"`
+	Rebase bool `msgpack:"rb,omitempty"`
+}
+
+func (s *Slice) valid() bool {
+	return ValidRuntime(s.Runtime) && s.Size > 0 && s.Size <= MaxEntryBytes && s.Offset >= 0 && s.Offset <= s.Size-len(s.Bytes)
+}
+
+// Ping asks for a pong, from which its sender learns how fast entries cross the link.
+type Ping struct {
+	// Sent counts the bytes of entries that were sent on the link before it.
+	Sent uint64 `msgpack:"s"`
+	// Patience is how long a journal may now have to wait for its turn on the link.
+	Patience time.Duration `msgpack:"pa,omitempty"`
 }
 
 // Run is consecutive entries of one journal, as stored.
@@ -65,6 +100,10 @@ type Follow struct {
 	Runtime string `msgpack:"r"`
 	After   Mark   `msgpack:"af"`
 	Stop    bool   `msgpack:"st,omitempty"`
+	// Paced says that the follower answers a [Ping] and joins [Slice]s.
+	Paced bool `msgpack:"pc,omitempty"`
+	// Again says that it asks only because nothing has arrived for a while.
+	Again bool `msgpack:"ag,omitempty"`
 }
 
 // Beat says that a runtime is alive, and carries its [Report].
@@ -164,7 +203,7 @@ func DecodeFrame(data []byte) (*Frame, error) {
 	case f.Version < MinLinkVersion:
 		return nil, malformed("the frame has no format version")
 	}
-	valid := validPositions(f.Departed) && (f.Run == nil || ValidRuntime(f.Run.Runtime))
+	valid := validPositions(f.Departed) && (f.Run == nil || ValidRuntime(f.Run.Runtime)) && (f.Slice == nil || f.Slice.valid())
 	for _, beat := range f.Beats {
 		valid = valid && ValidRuntime(beat.Runtime) && beat.Hops >= 0
 	}
@@ -172,7 +211,7 @@ func DecodeFrame(data []byte) (*Frame, error) {
 		valid = valid && ValidRuntime(follow.Runtime)
 	}
 	if !valid {
-		return nil, malformed("the frame names an invalid runtime")
+		return nil, malformed("the frame names an invalid runtime, or has a slice that is out of bounds")
 	}
 	return f, nil
 }
