@@ -247,7 +247,7 @@ func TestAnEphemeralRuntimeSaysWhetherAPeerHasItsLastEntries(t *testing.T) {
 
 func wantStatusRow(t *testing.T, s *harness.Sidecar, row string) {
 	t.Helper()
-	if status := s.CLI("status").Want(t, 0); !regexp.MustCompile(`(?m)^` + row).MatchString(status.Stdout) {
+	if status := s.CLI("status", "--all").Want(t, 0); !regexp.MustCompile(`(?m)^` + row).MatchString(status.Stdout) {
 		t.Fatalf("want a row like %q:\n%s", row, status)
 	}
 }

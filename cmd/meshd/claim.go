@@ -16,6 +16,8 @@ import (
 
 func init() { register(claimCommand, getCommand, checkCommand, lsCommand) }
 
+const waitUsage = "how long to wait for paths that are held, for a catch-up, and with --require all for members that are away"
+
 func claimCommand(a *app) *cobra.Command {
 	var (
 		req       proto.ClaimRequest
@@ -39,15 +41,25 @@ Claiming the same paths again renews the claim. Ctrl-C withdraws a claim that wa
 				return err
 			}
 			req.Session, req.TTL, req.Wait = a.session(), ttl.value, wait.or(0)
-			if req.Wait > 0 {
-				var stop context.CancelFunc
-				ctx, stop = interruptible(ctx)
-				defer stop()
-				if check, err := mesh.Check(ctx, proto.CheckRequest{Paths: req.Paths, Session: req.Session, Mode: req.Mode}); err == nil {
-					a.sayWaiting(check.Conflicts)
-				}
+			ctx, stop := interruptible(ctx)
+			defer stop()
+			asking := ctx
+			if req.Wait == 0 {
+				// The client withdraws only a claim that queues.
+				asking = context.WithoutCancel(ctx)
+				defer context.AfterFunc(ctx, func() {
+					a.warnf("the claim may yet be granted, and its answer is due within seconds; Ctrl-C again leaves without it")
+				})()
 			}
-			reply, err := ask(ctx, a, mesh, &req, describeGrant("Claimed", unseenClaim))
+			answered := a.showWait(ctx, mesh, req, nil)
+			untyped, raw, err := mesh.DoRaw(asking, &req)
+			answered()
+			reply, err := show(a, answer{untyped, raw, err}, describeGrant("Claimed", unseenClaim))
+			if refusal, ok := errors.AsType[*proto.Error](err); ok {
+				status := a.reportRefusal(err, refusal)
+				a.sayWhyUnlinked(ctx, mesh, refusal)
+				return exitStatus(status)
+			}
 			if err == nil && reply.Claim.State == proto.Released {
 				return exitRefused // a repeated request id, whose claim has ended
 			}
@@ -60,31 +72,19 @@ Claiming the same paths again renews the claim. Ctrl-C withdraws a claim that wa
 	addModeFlag(cmd, &req.Mode)
 	addRequireFlag(cmd, &req.Require)
 	cmd.Flags().Var(&ttl, "ttl", "how long the claim lasts unless it is renewed (default 15m)")
-	cmd.Flags().Var(&wait, "wait", "how long to queue for paths that are held")
+	cmd.Flags().Var(&wait, "wait", waitUsage)
 	cmd.Flags().StringVarP(&req.Note, "note", "m", "", "`TEXT` that tells others what the claim is for")
 	cmd.Flags().StringVar(&req.RequestID, "request-id", "", "an `ID` that makes it safe to repeat this command")
 	return cmd
-}
-
-// sayWaiting names whom a claim waits for.
-func (a *app) sayWaiting(conflicts []proto.Claim) {
-	if len(conflicts) == 0 {
-		return
-	}
-	others := ""
-	if len(conflicts) > 1 {
-		others = fmt.Sprintf(" (and %s)", count(len(conflicts)-1, "more claim", "more claims"))
-	}
-	a.warnf("waiting: %s%s", holding(&conflicts[0]), others)
 }
 
 func describeGrant(verb, ifUnseen string) func(*proto.ClaimReply) string {
 	return func(reply *proto.ClaimReply) string {
 		c := &reply.Claim
 		if c.State != proto.Held && c.State != proto.Contested {
-			return safe(fmt.Sprintf("Claim %s on %s is %s.", c.ID, pathList(c.Paths), claimState(c))) + "\n"
+			return safe(fmt.Sprintf("Claim %s on %s is %s.", c.ID, few(c.Paths), claimState(c))) + "\n"
 		}
-		text := safe(fmt.Sprintf("%s %s as %s (%s, expires %s).", verb, pathList(c.Paths), c.ID, c.Mode, relative(c.ExpiresAt))) + "\n"
+		text := safe(fmt.Sprintf("%s %s as %s (%s, expires %s).", verb, few(c.Paths), c.ID, c.Mode, relative(c.ExpiresAt))) + "\n"
 		if c.State == proto.Contested {
 			text += safe(fmt.Sprintf("It is contested: claim %s was granted too, and one of the two will be lost.", c.Rival)) + "\n"
 		}
@@ -100,7 +100,7 @@ func getCommand(a *app) *cobra.Command {
 		Example:           "  meshd get c-4f1d09a7be32",
 		Args:              needs("a claim's id", 1, 1),
 		ValidArgsFunction: a.completeClaims(false),
-		RunE:              oneRequest(a, func(args []string) proto.Request { return &proto.GetRequest{Claim: args[0]} }, describeClaim),
+		RunE:              oneRequest(a, func(args []string) proto.Request { return &proto.GetRequest{Claim: pastedID(args[0])} }, describeClaim),
 	}
 }
 
@@ -198,7 +198,7 @@ page of 1,000 claims is one line.`,
 			if len(paths) > 0 {
 				req.Path = paths[0]
 			}
-			if req.Session = a.sessionFlag; mine {
+			if req.Session = trimmed(a.sessionFlag); mine {
 				self, err := a.address(ctx, mesh)
 				if err != nil {
 					return err
@@ -212,31 +212,33 @@ page of 1,000 claims is one line.`,
 	cmd.Flags().StringVar(&req.Runtime, "runtime", "", "only the claims of the runtime `NAME`")
 	cmd.Flags().IntVarP(&req.Limit, "limit", "n", 0, "stop after `N` claims")
 	cmd.Flags().StringVar(&req.Cursor, "cursor", "", "go on from an earlier page's `NEXT`")
-	completeFlag(cmd, "runtime", a.completeRuntimes(true))
+	completeFlag(cmd, "runtime", a.completeRuntimes())
 	return cmd
 }
 
 func (a *app) listClaims(ctx context.Context, mesh *client.Client, req proto.StateRequest) error {
-	for first := true; ; first = false {
-		page, err := ask(ctx, a, mesh, &req, func(page *proto.StateReply) string {
-			switch {
-			case len(page.Claims) > 0:
-				return claimTable(page.Claims)
-			case first && page.Next == "":
-				return "No claims.\n"
-			}
-			return ""
-		})
-		if err != nil || page.Next == "" {
+	first := true
+	list := printing[proto.StateRequest](a, mesh, func(page *proto.StateReply) string {
+		switch {
+		case len(page.Claims) > 0:
+			return claimTable(page.Claims)
+		case first && page.Next == "":
+			return "No claims.\n"
+		}
+		return ""
+	})
+	for page, err := range client.Pages(ctx, list, req) {
+		if err != nil {
 			return err
 		}
-		if req.Cursor = page.Next; req.Limit > 0 {
-			if !a.json {
+		if first = false; req.Limit > 0 {
+			if page.Next != "" && !a.json {
 				a.warnf("there are more; go on with --cursor %s", safe(guard.Quote(page.Next)))
 			}
-			return nil
+			break
 		}
 	}
+	return nil
 }
 
 // address returns the session's address, for which it asks the runtime's name.

@@ -51,17 +51,18 @@ func (a *app) completeClaims(ownOnly bool) cobra.CompletionFunc {
 		self := proto.Address{Runtime: state.Runtime, Session: a.session()}
 		for _, c := range state.Claims {
 			if !ownOnly || c.Owner() == self {
-				out = append(out, completion(c.ID, pathList(c.Paths)))
+				out = append(out, completion(c.ID, few(c.Paths)))
 			}
 		}
 		return out
 	})
 }
 
-func (a *app) completeRuntimes(withSelf bool) cobra.CompletionFunc {
+// completeRuntimes offers the runtimes in some states, or in any.
+func (a *app) completeRuntimes(states ...proto.RuntimeState) cobra.CompletionFunc {
 	return a.completeFromState(func(state *proto.StateReply) (out []cobra.Completion) {
 		for _, r := range state.Runtimes {
-			if withSelf || r.State != proto.StateSelf {
+			if len(states) == 0 || slices.Contains(states, r.State) {
 				out = append(out, completion(r.Name, string(r.State)))
 			}
 		}

@@ -7,13 +7,15 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// pathList names the first few of some paths.
-func pathList(paths []string) string {
-	const shown = 4
-	if len(paths) > shown {
-		return fmt.Sprintf("%s and %d more", strings.Join(paths[:shown-1], ", "), len(paths)-shown+1)
+// mostNamed is the longest list that a sentence gives in full.
+const mostNamed = 4
+
+// few names the first few of some paths or runtimes, and counts the rest.
+func few(names []string) string {
+	if len(names) > mostNamed {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:mostNamed-1], ", "), len(names)-mostNamed+1)
 	}
-	return strings.Join(paths, ", ")
+	return strings.Join(names, ", ")
 }
 
 func claimState(c *proto.Claim) string {
@@ -27,7 +29,7 @@ func claimTable(claims []proto.Claim) string {
 	rows := [][]string{{"CLAIM", "OWNER", "STATE", "MODE", "EXPIRES", "PATHS", "NOTE"}}
 	for _, c := range claims {
 		rows = append(rows, []string{
-			c.ID, c.Owner().String(), claimState(&c), string(c.Mode), relative(c.ExpiresAt), pathList(c.Paths), c.Note,
+			c.ID, c.Owner().String(), claimState(&c), string(c.Mode), relative(c.ExpiresAt), few(c.Paths), c.Note,
 		})
 	}
 	return table(rows)
@@ -43,7 +45,12 @@ func holding(c *proto.Claim) string {
 	if c.Note != "" {
 		note = fmt.Sprintf(` ("%s")`, c.Note)
 	}
-	return safe(fmt.Sprintf("%s %s %s%s; claim %s expires %s", c.Owner(), verb, pathList(c.Paths), note, c.ID, relative(c.ExpiresAt)))
+	return safe(fmt.Sprintf("%s %s %s%s; claim %s expires %s", c.Owner(), verb, few(c.Paths), note, c.ID, relative(c.ExpiresAt)))
+}
+
+// nobodyToAsk says in one safe line why a departed holder gets no message.
+func nobodyToAsk(c *proto.Claim) string {
+	return safe(fmt.Sprintf("runtime %s has left or is forgotten, so it takes no messages; its claim %s expires %s", c.Runtime, c.ID, relative(c.ExpiresAt)))
 }
 
 // unseen says in plain words who has not confirmed a write, and what follows.
@@ -51,7 +58,11 @@ func unseen(names []string, consequence string) string {
 	if len(names) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("Not yet seen by %s. %s\n", safe(strings.Join(names, ", ")), consequence)
+	list := safe(few(names))
+	if len(names) > mostNamed {
+		list += " (see `meshd status --all`)"
+	}
+	return fmt.Sprintf("Not yet seen by %s. %s\n", list, consequence)
 }
 
 const (

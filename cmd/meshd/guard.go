@@ -114,8 +114,12 @@ func (a *app) describeBlocks(blocks []guard.Block, more bool) string {
 	if scope != safe(scope) {
 		scope = first.Claim.Paths[0] // the file's own name cannot be claimed
 	}
-	fmt.Fprintf(&text, "\nTo ask the holder:  meshd send%[1]s %[2]s 'when will you be done?'\nTo wait your turn:  meshd claim%[1]s --wait 10m %[3]s\n",
-		a.dataFlag(), safe(first.Claim.Owner().String()), safe(guard.Quote(fromRoot+scope)))
+	if i := slices.IndexFunc(blocks, func(b guard.Block) bool { return !b.Departed }); i >= 0 {
+		fmt.Fprintf(&text, "\nTo ask the holder:  meshd send%s %s 'when will you be done?'\n", a.sameFlags(), safe(blocks[i].Claim.Owner().String()))
+	} else {
+		fmt.Fprintf(&text, "\nNobody can be asked: %s.\n", nobodyToAsk(&first.Claim))
+	}
+	fmt.Fprintf(&text, "To wait your turn:  meshd claim%s --wait 10m %s\n", a.sameFlags(), safe(guard.Quote(fromRoot+scope)))
 	return text.String()
 }
 
@@ -150,7 +154,7 @@ func (a *app) passEdit(err error) error {
 }
 
 func (a *app) guardEdit(ctx context.Context, ttl *proto.Duration) error {
-	call, err := guard.ReadToolCall(a.stdin)
+	call, err := guard.ReadToolCall(asUTF8(a.stdin))
 	if err != nil || call.Path == "" {
 		return err
 	}
@@ -172,9 +176,9 @@ func (a *app) guardEdit(ctx context.Context, ttl *proto.Duration) error {
 	})
 }
 
-// sidecarServes reports whether the sidecar that would be found for the
-// worktree at root is that repository's. One that the agent's settings name
-// belongs to the repository that the agent works in.
+// sidecarServes reports whether an edit in the worktree at root can be checked.
+// In another repository than the agent's own, that needs a sidecar of that
+// repository: one named by --server or --data serves only the agent's.
 func (a *app) sidecarServes(root, agentDir string) bool {
 	edited, _ := datadir.Default(root)
 	_, inCheckout := datadir.Worktree(agentDir)

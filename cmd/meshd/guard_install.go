@@ -68,7 +68,8 @@ the hook; a token is not.`,
 }
 
 func (a *app) hookProgram() (program guard.Program, err error) {
-	// The name that we were started by outlasts an upgrade that moves a link's target.
+	// Prefer the name that we were started by. If that is a link, it stays valid
+	// when an upgrade moves its target.
 	if program.Path, err = exec.LookPath(os.Args[0]); err == nil {
 		program.Path, err = filepath.Abs(program.Path)
 	}

@@ -60,13 +60,12 @@ it is written out. With --json it prints one message a line.`,
 }
 
 func (a *app) listMessages(ctx context.Context, mesh *client.Client, limit int, sent, ack bool) error {
-	query := proto.PendingRequest{Session: a.session(), Limit: limit}
-	req := proto.Request(&query)
-	if sent {
-		req = (*proto.SentRequest)(&query)
-	}
-	for {
-		page, err := ask(ctx, a, mesh, req, func(page *proto.MessagesReply) string {
+	list := func(ctx context.Context, query proto.PendingRequest) (*proto.MessagesReply, error) {
+		req := proto.Request(&query)
+		if sent {
+			req = (*proto.SentRequest)(&query)
+		}
+		return ask(ctx, a, mesh, req, func(page *proto.MessagesReply) string {
 			if len(page.Messages) == 0 && query.Cursor == "" {
 				return "No messages.\n"
 			}
@@ -76,11 +75,13 @@ func (a *app) listMessages(ctx context.Context, mesh *client.Client, limit int, 
 			}
 			return text.String()
 		})
+	}
+	for page, err := range client.Pages(ctx, list, proto.PendingRequest{Session: a.session(), Limit: limit}) {
 		if err != nil {
 			return err
 		}
 		if ack && len(page.Messages) > 0 {
-			done := proto.AckRequest{Session: query.Session}
+			done := proto.AckRequest{Session: a.session()}
 			for _, m := range page.Messages {
 				done.IDs = append(done.IDs, m.ID)
 			}
@@ -88,10 +89,11 @@ func (a *app) listMessages(ctx context.Context, mesh *client.Client, limit int, 
 				return err
 			}
 		}
-		if query.Cursor = page.Next; page.Next == "" || limit > 0 {
-			return nil
+		if limit > 0 {
+			break
 		}
 	}
+	return nil
 }
 
 func (a *app) followInbox(ctx context.Context, mesh *client.Client, delivery proto.Delivery, limit int) error {
@@ -136,8 +138,8 @@ func (a *app) followInbox(ctx context.Context, mesh *client.Client, delivery pro
 	case receiving.Err() == nil:
 		return client.ErrClosed
 	}
-	// The answer to a delivery is stored later. The next command must not see
-	// the message again.
+	// The sidecar stores our answer to a delivery some time later. This request
+	// returns once it is stored, so that the next command does not list the message.
 	_, err = mesh.Ack(ctx, proto.AckRequest{Session: session, IDs: []string{last}})
 	return err
 }
@@ -188,7 +190,11 @@ func ackCommand(a *app) *cobra.Command {
 		Args:              needs("at least one message's id", 1, -1),
 		ValidArgsFunction: a.completeMessages(),
 		RunE: oneRequest(a, func(args []string) proto.Request {
-			return &proto.AckRequest{Session: a.session(), IDs: args}
+			req := &proto.AckRequest{Session: a.session()}
+			for _, arg := range args {
+				req.IDs = append(req.IDs, pastedID(arg))
+			}
+			return req
 		}, func(reply *proto.AckReply) string {
 			return fmt.Sprintf("Acknowledged %s; %d still owed.\n", count(reply.Acked, "message", "messages"), reply.Remaining)
 		}),

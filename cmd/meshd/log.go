@@ -15,7 +15,7 @@ import (
 
 func init() { register(logCommand, watchCommand) }
 
-// followInterval is how late an event is printed if its hint was lost.
+// followInterval is how late an event is printed if the watch missed it.
 const followInterval = time.Second
 
 func logCommand(a *app) *cobra.Command {
@@ -47,20 +47,20 @@ a restart of the sidecar. With --json it prints one event a line.`,
 			if follow {
 				return a.followLog(ctx, mesh, req)
 			}
-			for {
-				page, err := ask(ctx, a, mesh, &req, func(page *proto.EventsReply) string {
-					a.sayTrimmed(page)
-					var text strings.Builder
-					for _, event := range page.Events {
-						text.WriteString(describeEvent(&event))
-					}
-					return text.String()
-				})
-				if err != nil || req.Latest || page.Next == "" {
+			read := printing[proto.EventsRequest](a, mesh, func(page *proto.EventsReply) string {
+				a.sayTrimmed(page)
+				var text strings.Builder
+				for _, event := range page.Events {
+					text.WriteString(describeEvent(&event))
+				}
+				return text.String()
+			})
+			for _, err := range client.Pages(ctx, read, req) {
+				if err != nil || req.Latest {
 					return err
 				}
-				req.Cursor = page.Next
 			}
+			return nil
 		}),
 	}
 	cmd.Flags().IntVarP(&req.Limit, "limit", "n", 50, "print the latest `N` events")
@@ -68,11 +68,12 @@ a restart of the sidecar. With --json it prints one event a line.`,
 	cmd.Flags().StringVar(&req.Cursor, "cursor", "", "print every event after an earlier reply's `CURSOR`")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing events as they are stored")
 	cmd.Flags().StringVar(&req.Runtime, "runtime", "", "only the journal of the runtime `NAME`")
-	completeFlag(cmd, "runtime", a.completeRuntimes(true))
+	completeFlag(cmd, "runtime", a.completeRuntimes())
 	return cmd
 }
 
-// followLog reads the record from a cursor. A watch only says when to read.
+// followLog prints events by reading on from a cursor, so it misses none. The
+// watch only tells it when to read.
 func (a *app) followLog(ctx context.Context, mesh *client.Client, req proto.EventsRequest) error {
 	ctx, stop := interruptible(ctx)
 	defer stop()
@@ -106,7 +107,7 @@ func (a *app) followLog(ctx context.Context, mesh *client.Client, req proto.Even
 			if page.Next != "" {
 				continue
 			}
-		case !answered || !passing(err):
+		case !answered || !temporary(err):
 			return err
 		case !down:
 			down = true
@@ -120,8 +121,8 @@ func (a *app) followLog(ctx context.Context, mesh *client.Client, req proto.Even
 	}
 }
 
-// passing reports whether a request that failed may succeed later as it is.
-func passing(err error) bool {
+// temporary reports whether a request that failed may succeed later as it is.
+func temporary(err error) bool {
 	for _, cause := range []error{client.ErrNoSidecar, client.ErrConnectionLost, context.DeadlineExceeded, proto.ShuttingDown, proto.Overloaded} {
 		if errors.Is(err, cause) {
 			return true
@@ -132,7 +133,7 @@ func passing(err error) bool {
 
 func (a *app) sayTrimmed(page *proto.EventsReply) {
 	if len(page.Trimmed) > 0 {
-		a.warnf("earlier events of %s are no longer kept", safe(strings.Join(page.Trimmed, ", ")))
+		a.warnf("earlier events of %s are no longer kept", safe(few(page.Trimmed)))
 	}
 }
 
@@ -202,13 +203,14 @@ func describeEvent(e *proto.LogEvent) string {
 	add("%s", e.Claim+e.Message)
 	add("%s", e.Session)
 	add("%s", e.Peer)
-	add("%s", pathList(e.Paths))
+	add("%s", few(e.Paths))
 	add("%s", string(e.Mode)+string(e.Delivery)+string(e.Reason))
 	if e.TTL != 0 {
 		add("for %s", span(time.Duration(e.TTL)))
 	}
 	add("to %s", e.Rival+e.To)
-	add("unseen by %s", strings.Join(e.UnseenBy, ", "))
+	add("by %s", e.By)
+	add("unseen by %s", few(e.UnseenBy))
 	add(`"%s"`, excerpt(e.Note+e.Body))
 	line := fmt.Sprintf("%s  %-12s  %-17s  %s",
 		e.At.Local().Format(time.DateTime), fmt.Sprintf("%s#%d", e.Runtime, e.Seq), e.Kind, strings.Join(details, " "))

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/meshd/meshd/client"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -83,7 +85,6 @@ func linkTable(links []proto.Link) string {
 }
 
 func forgetCommand(a *app) *cobra.Command {
-	var name string
 	return &cobra.Command{
 		Use:   "forget RUNTIME",
 		Short: "Stop waiting for a runtime that is gone for good",
@@ -94,12 +95,20 @@ heard again, it is a member again.`,
 		GroupID:           groupMesh,
 		Example:           "  meshd forget old-laptop",
 		Args:              needs("a runtime's name", 1, 1),
-		ValidArgsFunction: a.completeRuntimes(false),
-		RunE: oneRequest(a, func(args []string) proto.Request {
-			name = args[0]
-			return &proto.ForgetRequest{Runtime: name}
-		}, func(reply *proto.WriteReply) string {
-			return fmt.Sprintf("Forgot %s.\n", safe(name)) + unseen(reply.UnseenBy, unseenWrite)
+		ValidArgsFunction: a.completeRuntimes(proto.StateAway),
+		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) error {
+			name := strings.ToLower(trimmed(args[0]))
+			state, err := mesh.State(ctx, proto.StateRequest{Limit: 1})
+			if err != nil {
+				return err
+			}
+			_, err = ask(ctx, a, mesh, &proto.ForgetRequest{Runtime: name}, func(reply *proto.WriteReply) string {
+				return fmt.Sprintf("Forgot %s.\n", safe(name)) + unseen(reply.UnseenBy, unseenWrite)
+			})
+			if err == nil && runtimesByName(state)[name].State == proto.StateLinked {
+				a.warnf("%s was heard just now, and if it still runs it is a member again at once; `meshd leave` there takes it out", safe(name))
+			}
+			return err
 		}),
 	}
 }

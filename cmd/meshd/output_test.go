@@ -17,7 +17,7 @@ func TestTextFromOthersCannotDriveTheTerminal(t *testing.T) {
 	message := proto.Message{ID: hostile, From: hostile, To: hostile, Body: hostile + "\xff"}
 	state := &proto.StateReply{
 		Runtime:  hostile,
-		Runtimes: []proto.Runtime{{Name: hostile, Via: hostile, Refusal: hostile}},
+		Runtimes: []proto.Runtime{{Name: hostile, Via: hostile, Version: hostile, Refusal: hostile}},
 		Links:    []proto.Link{{Address: hostile, Error: hostile}},
 	}
 	reply := &proto.ClaimReply{Claim: claim, UnseenBy: []string{hostile}}
@@ -29,7 +29,7 @@ func TestTextFromOthersCannotDriveTheTerminal(t *testing.T) {
 		"get":      describeClaim(&proto.GetReply{Claim: claim}),
 		"message":  describeMessage(&message, false),
 		"sent":     describeSent(&proto.SendReply{Message: message, Note: hostile}),
-		"status":   describeStatus(state, hostile),
+		"status":   describeStatus(state, hostile, true),
 		"findings": describeFindings(&proto.DoctorReply{Findings: []proto.Finding{{Runtime: hostile, Message: hostile, Remedy: hostile}}}),
 		"event":    describeEvent(&proto.LogEvent{Kind: hostile, Paths: []string{hostile}, Body: hostile}),
 	} {
@@ -50,9 +50,9 @@ func TestSafeJSONKeepsTheValue(t *testing.T) {
 func TestStatusShowsHowEachMemberStands(t *testing.T) {
 	got := describeStatus(&proto.StateReply{Active: true, Runtimes: []proto.Runtime{{
 		Name: "gamma", State: proto.StateAway, Via: "relay beta", LastHeard: time.Now().Add(-50 * time.Hour),
-		Behind: 7, Seq: 250, Missing: 750, Claims: 2, Refusal: "name_taken",
-	}}}, "s")
-	const want = "gamma away relay beta 2d2h ago 7 catching up: 250 of 1000 (25%) 2 name_taken"
+		Behind: 7, Seq: 250, Missing: 750, Claims: 2, Version: "v1.2.0", Refusal: "name_taken",
+	}}}, "s", true)
+	const want = "gamma away relay beta 2d2h ago 7 catching up: 250 of 1000 (25%) 2 v1.2.0 name_taken"
 	if !strings.Contains(strings.Join(strings.Fields(got), " "), want) {
 		t.Errorf("got\n%s", got)
 	}

@@ -81,7 +81,11 @@ is only part of one is refused. A release works offline, and reaches the others 
 		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
 			ids := []string{""}
 			if req.RequestID == "" {
-				if ids, err = a.namedClaims(ctx, mesh, args, wholly); err != nil {
+				ids, err = a.namedClaims(ctx, mesh, args, a.wholly)
+				if force && errors.Is(err, proto.NotHeld) {
+					return fmt.Errorf("%w; --force needs the id of another session's claim, not its path", err)
+				}
+				if err != nil {
 					return err
 				}
 			}
@@ -93,29 +97,43 @@ is only part of one is refused. A release works offline, and reaches the others 
 			}
 			return a.forEach(ids, func(id string) error {
 				req.Claim = id
-				_, err := ask(ctx, a, mesh, &req, describeRelease)
+				_, err := show(a, a.release(ctx, mesh, req), describeRelease)
 				return err
 			})
 		}),
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "release every claim of this session")
-	cmd.Flags().BoolVar(&force, "force", false, "release a claim by its id even if another session of this runtime owns it")
+	cmd.Flags().BoolVar(&force, "force", false, "release a claim by its id even if another session of this runtime owns it; that session is told")
 	cmd.Flags().StringVar(&req.RequestID, "request-id", "", "release the claim that was made with this `ID`")
 	addRequireFlag(cmd, &req.Require)
 	return cmd
 }
 
+// release sends req. A sidecar of the first release does not know the field force,
+// and takes a request without a session as forced.
+func (a *app) release(ctx context.Context, mesh *client.Client, req proto.ReleaseRequest) (got answer) {
+	got.reply, got.raw, got.err = mesh.DoRaw(ctx, &req)
+	if refusal, ok := errors.AsType[*proto.Error](got.err); ok && refusal.Code == proto.InvalidRequest && refusal.Field == "force" {
+		req.Session, req.Force = "", false
+		if got.reply, got.raw, got.err = mesh.DoRaw(ctx, &req); got.err == nil {
+			a.warnf("the sidecar is older than this command, and has not told the holder; restart it to upgrade it")
+		}
+	}
+	return got
+}
+
 func describeRelease(reply *proto.ClaimReply) string {
 	c := &reply.Claim
-	text := fmt.Sprintf("Released %s (%s).", pathList(c.Paths), c.ID)
+	text := fmt.Sprintf("Released %s (%s).", few(c.Paths), c.ID)
 	if c.Reason != proto.ReasonReleased {
-		text = fmt.Sprintf("Claim %s on %s has ended: %s.", c.ID, pathList(c.Paths), c.Reason)
+		text = fmt.Sprintf("Claim %s on %s has ended: %s.", c.ID, few(c.Paths), c.Reason)
 	}
 	return safe(text) + "\n" + unseen(reply.UnseenBy, unseenWrite)
 }
 
-// forEach goes on after a refusal, so that one ended claim does not cost the
-// others their turn. It returns the last error and reports the earlier ones.
+// forEach calls do for each item. It goes on after a refusal, so that one ended
+// claim does not stop the renewal or release of the others. It returns the last
+// error and prints the earlier ones.
 func (a *app) forEach(items []string, do func(string) error) (last error) {
 	for _, item := range items {
 		err := do(item)
@@ -138,10 +156,10 @@ func (a *app) forEach(items []string, do func(string) error) (last error) {
 // paths. No argument at all stands for the path that covers everything.
 func (a *app) namedClaims(ctx context.Context, mesh *client.Client, args []string, take func(*proto.Claim, []string) (bool, error)) ([]string, error) {
 	var ids, typed []string
-	isID := regexp.MustCompile(`(?i)^\s*c-[0-9a-f]{6,}\s*$`)
+	isID := regexp.MustCompile(`(?i)^c-[0-9a-f]{6,}$`)
 	for _, arg := range args {
-		if isID.MatchString(arg) {
-			ids = append(ids, arg)
+		if id := pastedID(arg); isID.MatchString(id) {
+			ids = append(ids, id)
 		} else {
 			typed = append(typed, arg)
 		}
@@ -159,7 +177,7 @@ func (a *app) namedClaims(ctx context.Context, mesh *client.Client, args []strin
 	var passedOver []error
 	seen := map[string]bool{}
 	for _, scope := range paths {
-		claims, err := a.ownClaims(ctx, mesh, scope)
+		claims, err := client.OwnClaims(ctx, mesh.State, proto.StateRequest{Session: a.session(), Path: scope})
 		if err != nil {
 			return nil, err
 		}
@@ -188,34 +206,16 @@ func (a *app) namedClaims(ctx context.Context, mesh *client.Client, args []strin
 	return ids, nil
 }
 
-// ownClaims returns the session's claims that overlap scope.
-func (a *app) ownClaims(ctx context.Context, mesh *client.Client, scope string) (claims []proto.Claim, err error) {
-	for req := (proto.StateRequest{Session: a.session(), Path: scope}); ; {
-		page, err := mesh.State(ctx, req)
-		if err != nil {
-			return nil, err
-		}
-		for _, c := range page.Claims {
-			if c.Runtime == page.Runtime {
-				claims = append(claims, c)
-			}
-		}
-		if req.Cursor = page.Next; req.Cursor == "" {
-			return claims, nil
-		}
-	}
-}
-
 // wholly accepts a claim that has nothing outside paths.
-func wholly(c *proto.Claim, paths []string) (bool, error) {
+func (a *app) wholly(c *proto.Claim, paths []string) (bool, error) {
 	spelling := func(scope string) string { return strings.ToLower(norm.NFC.String(path.Clean(scope))) }
 	for _, held := range c.Paths {
 		named := slices.ContainsFunc(paths, func(scope string) bool {
 			return spelling(scope) == "." || strings.HasPrefix(spelling(held)+"/", spelling(scope)+"/")
 		})
 		if !named {
-			return false, fmt.Errorf("claim %s covers %s, and ends only as a whole; to end it, run `meshd release %[1]s`",
-				c.ID, safe(pathList(c.Paths)))
+			return false, fmt.Errorf("claim %s covers %s, and ends only as a whole; to end it, run `meshd release%s %[1]s`",
+				c.ID, safe(few(c.Paths)), a.sameFlags())
 		}
 	}
 	return true, nil

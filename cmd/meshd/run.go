@@ -29,8 +29,8 @@ func outerSessions() []string { return strings.Fields(os.Getenv(outerSessionsVar
 
 func runCommand(a *app) *cobra.Command {
 	var (
-		req       proto.ClaimRequest
-		ttl, wait durationFlag
+		req               proto.ClaimRequest
+		ttl, wait, linger durationFlag
 	)
 	cmd := &cobra.Command{
 		Use:   "run [flags] PATH... -- COMMAND [ARG]...",
@@ -39,6 +39,9 @@ func runCommand(a *app) *cobra.Command {
 
 Each run is a session of its own, so two runs in one worktree exclude each other. The command
 gets MESHD_CLAIM, MESHD_FENCE and MESHD_SESSION, and its exit status is the run's.
+
+The claim is kept until the command's whole process group is gone, or for --linger after the
+command itself. What still runs then is killed if the command was signalled, and otherwise left.
 
 If the claim is lost, or cannot be renewed before its lease ends, the command's whole process
 group is stopped and the status is 10.`,
@@ -65,15 +68,19 @@ group is stopped and the status is 10.`,
 			// Arguments may be secrets, and every member reads the note.
 			req.Note = "running " + excerpt(strings.ToValidUTF8(filepath.Base(command[0]), "?"))
 		}
-		observer := runObserver{app: a, address: func() (proto.Address, error) { return a.address(ctx, mesh) }}
+		observer := runObserver{app: a, mesh: mesh}
 		result, err := runner.Run(ctx, mesh, runner.Job{
 			Claim: req, Command: command, Env: a.runEnv(), Enclosing: os.Getenv("MESHD_CLAIM"), Observer: observer,
+			Linger: time.Duration(linger.or(proto.Duration(runner.DefaultLinger))),
 		})
-		a.tidyRunSession(ctx, mesh, req.Session)
+		if !result.InUse {
+			a.tidyRunSession(ctx, mesh, req.Session)
+		}
 		result.PassInterrupt()
 		if refusal, ok := errors.AsType[*proto.Error](err); ok {
-			status := a.report(cmd, err)
-			observer.sayOwn(refusal.Conflicts)
+			status := a.reportRefusal(err, refusal)
+			a.sayWhyUnlinked(ctx, mesh, refusal)
+			observer.sayOwn(ctx, refusal.Conflicts)
 			return exitStatus(status)
 		}
 		if result.Status == 0 {
@@ -87,7 +94,8 @@ group is stopped and the status is 10.`,
 	addModeFlag(cmd, &req.Mode)
 	addRequireFlag(cmd, &req.Require)
 	cmd.Flags().Var(&ttl, "ttl", "the lease, which is renewed after a third of it (default "+span(runner.DefaultTTL)+")")
-	cmd.Flags().Var(&wait, "wait", "how long to queue for paths that are held")
+	cmd.Flags().Var(&wait, "wait", waitUsage)
+	cmd.Flags().Var(&linger, "linger", "how long the claim is kept for processes that outlive the command (default "+span(runner.DefaultLinger)+")")
 	cmd.Flags().StringVarP(&req.Note, "note", "m", "", "`TEXT` that tells others what the claim is for (default: the program's name)")
 	return cmd
 }
@@ -113,8 +121,9 @@ func (a *app) runEnv() []string {
 	return env
 }
 
-// tidyRunSession leaves nothing owed to, or held by, a session that will never
-// return. It is a courtesy: what it misses expires, or shows in doctor.
+// tidyRunSession releases what the command claimed as the run's session, and prints
+// and acknowledges that session's messages. Nobody will use the session again.
+// If this fails, the claims expire and doctor reports the messages.
 func (a *app) tidyRunSession(ctx context.Context, mesh *client.Client, session string) {
 	ctx, cancel := context.WithTimeout(ctx, proto.RoundTimeout+time.Second)
 	defer cancel()
@@ -135,23 +144,21 @@ func (a *app) tidyRunSession(ctx context.Context, mesh *client.Client, session s
 }
 
 type runObserver struct {
-	app *app
-	// address is that of the session that started the run.
-	address func() (proto.Address, error)
+	app  *app
+	mesh *client.Client
 }
 
-func (o runObserver) Waiting(conflicts []proto.Claim) {
-	o.app.sayWaiting(conflicts)
-	o.sayOwn(conflicts)
+func (o runObserver) Asking(ctx context.Context, req proto.ClaimRequest) (answered func()) {
+	return o.app.showWait(ctx, o.mesh, req, func(conflicts []proto.Claim) { o.sayOwn(ctx, conflicts) })
 }
 
 // sayOwn points out the user's own claims, which nobody else will release. The
 // edit hook makes such claims unasked.
-func (o runObserver) sayOwn(conflicts []proto.Claim) {
+func (o runObserver) sayOwn(ctx context.Context, conflicts []proto.Claim) {
 	if len(conflicts) == 0 {
 		return
 	}
-	self, err := o.address()
+	self, err := o.app.address(ctx, o.mesh)
 	var ids []string
 	for _, c := range conflicts {
 		if err == nil && c.Owner() == self {
@@ -160,7 +167,7 @@ func (o runObserver) sayOwn(conflicts []proto.Claim) {
 	}
 	if len(ids) > 0 {
 		o.app.warnf("%s is your own session, and a run does not share its claims; `meshd release%s %s` makes way",
-			safe(self.String()), o.app.dataFlag(), safe(strings.Join(ids, " ")))
+			safe(self.String()), o.app.sameFlags(), safe(strings.Join(ids, " ")))
 	}
 }
 
@@ -168,5 +175,5 @@ func (o runObserver) Warn(text string) { o.app.warnf("%s", safe(text)) }
 
 func (o runObserver) Unseen(runtimes []string) {
 	o.app.warnf("the claim is not yet seen by %s, where the same paths can be claimed too; --require all refuses to run like this",
-		safe(strings.Join(runtimes, ", ")))
+		safe(few(runtimes)))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meshd/meshd/client"
+	"github.com/meshd/meshd/internal/guard"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -42,7 +43,7 @@ body is read from standard input. The message is stored first, so this works off
 		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
 			var recipients []string
 			if toHolder == "" {
-				recipients, args = args[:1], args[1:]
+				recipients, args = []string{trimmed(args[0])}, args[1:]
 			} else if recipients, err = a.holders(ctx, mesh, toHolder); err != nil {
 				return err
 			}
@@ -77,12 +78,26 @@ func (a *app) holders(ctx context.Context, mesh *client.Client, path string) ([]
 	if err != nil {
 		return nil, err
 	}
+	state, err := mesh.State(ctx, proto.StateRequest{Session: a.session(), Limit: 1})
+	if err != nil {
+		return nil, err
+	}
 	for _, claims := range [][]proto.Claim{check.Conflicts, check.Advisories} {
-		var owners []string
+		var owners, gone []string
 		for _, c := range claims {
-			if owner := c.Owner().String(); c.State != proto.Waiting && !slices.Contains(owners, owner) {
+			switch owner := c.Owner().String(); {
+			case c.State == proto.Waiting || slices.Contains(owners, owner):
+			case guard.Departed(state, c.Runtime):
+				gone = append(gone, nobodyToAsk(&c))
+			default:
 				owners = append(owners, owner)
 			}
+		}
+		switch {
+		case len(owners) == 0 && len(gone) > 0:
+			return nil, proto.Errorf(proto.NotFound, "nothing was sent: %s; `meshd claim --wait` queues for the paths", gone[0])
+		case len(gone) > 0:
+			a.warnf("not sent to every holder: %s", gone[0])
 		}
 		if len(owners) > 0 {
 			return owners, nil
@@ -98,12 +113,11 @@ func (a *app) readBody(words []string) (string, error) {
 	if isTerminal(a.stdin) {
 		a.warnf("type the message, and end it with Ctrl-D")
 	}
-	const mark, lineEnd = "\ufeff", "\r\n"
-	data, err := io.ReadAll(io.LimitReader(a.stdin, int64(len(mark)+proto.MaxBodyBytes+len(lineEnd)+1)))
+	data, err := io.ReadAll(io.LimitReader(asUTF8(a.stdin), proto.MaxBodyBytes+int64(len("\r\n"))+1))
 	if err != nil {
 		return "", fmt.Errorf("reading the message: %w", err)
 	}
-	body := strings.TrimPrefix(string(data), mark)
+	body := string(data)
 	if line, ok := strings.CutSuffix(body, "\n"); ok {
 		body = strings.TrimSuffix(line, "\r")
 	}

@@ -111,3 +111,13 @@ func TestACommandSuspendedPastItsLeaseNeverRunsAgain(t *testing.T) {
 		t.Errorf("the command ran:\n%s", shown)
 	}
 }
+
+func TestCtrlCKeepsTheClaimForAToolThatGoesOnAndASecondKillsIt(t *testing.T) {
+	t.Parallel()
+	s := startShell(t)
+	// A script's background commands ignore Ctrl-C.
+	s.press(`meshd run --linger 1h p -- sh -c '(echo up$((1+1)); exec sleep 60) & wait'`+"\n", "up2")
+	s.press("\x03", "the claim is kept until they end.*Ctrl-C kills them")
+	s.press("\x03", "prompt>")
+	s.press("echo status $?; meshd ls\n", "status 130.*No claims.*prompt>")
+}

@@ -17,7 +17,7 @@ import (
 func (a *app) session() string { return a.sessionFor(".") }
 
 func (a *app) sessionFor(workDir string) string {
-	if name := cmp.Or(a.sessionFlag, os.Getenv("MESHD_SESSION")); name != "" {
+	if name := cmp.Or(trimmed(a.sessionFlag), trimmed(os.Getenv("MESHD_SESSION"))); name != "" {
 		return name
 	}
 	root, ok := datadir.Worktree(workDir)
@@ -50,7 +50,11 @@ func scopesFrom(dir string, paths []string) ([]string, error) {
 	dir = realPath(dir)
 	out := make([]string, len(paths))
 	for i, typed := range paths {
-		name, base := strings.ReplaceAll(strings.TrimSpace(typed), `\`, "/"), dir
+		name, err := typedPath(typed)
+		if err != nil {
+			return nil, err
+		}
+		base := dir
 		if rest, ok := strings.CutPrefix(name, fromRoot); ok {
 			name, base = cmp.Or(rest, "."), root
 		}
@@ -60,8 +64,8 @@ func scopesFrom(dir string, paths []string) ([]string, error) {
 		}
 		full := filepath.Join(base, name)
 		if filepath.IsAbs(name) || path.IsAbs(name) {
-			// The root itself may be reached through a link; any other last
-			// element is the link, as it is to git.
+			// A link to the root means the root. Any other link at the end of a
+			// path is not followed, since git tracks the link itself.
 			if full = realPath(name); full != root {
 				full = filepath.Join(realPath(filepath.Dir(filepath.Clean(name))), filepath.Base(filepath.Clean(name)))
 			}

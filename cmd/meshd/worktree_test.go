@@ -21,6 +21,7 @@ func TestPathsAreTakenFromTheCurrentDirectory(t *testing.T) {
 	); err != nil {
 		t.Fatal(err)
 	}
+	t.Setenv("HOME", base)
 	for typed, want := range map[string]string{
 		".":                  "src/",
 		"..":                 ".",
@@ -29,15 +30,21 @@ func TestPathsAreTakenFromTheCurrentDirectory(t *testing.T) {
 		`v1.2\a.go`:          "src/v1.2/a.go",
 		"**/*.go":            "src/**/*.go",
 		":/seat/release":     "seat/release",
+		"~/repo/docs/a.md":   "docs/a.md",
+		"~":                  "refused",
+		"./~/a.go":           "src/~/a.go",
+		"~$lock.docx":        "src/~$lock.docx",
+		"\ufeffa.go\r":       "src/a.go",
+		`"caf\303\251.go"`:   "refused",
 		":/":                 ".",
 		link:                 ".",
 		link + "/src/new.go": "src/new.go",
 		"":                   "", // for the sidecar to refuse, and never the whole directory
-		"../..":              "outside",
-		root + "2/a.go":      "outside",
+		"../..":              "refused",
+		root + "2/a.go":      "refused",
 	} {
 		got, err := scopesFrom(filepath.Join(link, "src"), []string{typed})
-		if err != nil && want != "outside" || err == nil && got[0] != want {
+		if err != nil && want != "refused" || err == nil && got[0] != want {
 			t.Errorf("%q: got %q, %v; want %q", typed, got, err, want)
 		}
 	}

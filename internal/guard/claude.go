@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -39,11 +40,17 @@ func ReadToolCall(r io.Reader) (ToolCall, error) {
 		return ToolCall{}, fmt.Errorf("standard input is not the JSON of a %s hook: %w", preToolUse, err)
 	}
 	call := ToolCall{Dir: cmp.Or(input.Dir, ".")}
-	// Read has a file_path too, and a wider matcher than ours would send it.
+	// The tool Read has a file_path too, and comes here if a user widens the matcher.
 	if !slices.Contains(strings.Split(editTools, "|"), input.Tool) {
 		return call, nil
 	}
-	if call.Path = cmp.Or(input.Input.File, input.Input.Notebook); call.Path != "" && !filepath.IsAbs(call.Path) {
+	call.Path = cmp.Or(input.Input.File, input.Input.Notebook)
+	if rest, ok := strings.CutPrefix(call.Path, "~/"); ok {
+		home, err := os.UserHomeDir()
+		call.Path = filepath.Join(home, rest)
+		return call, err
+	}
+	if call.Path != "" && !filepath.IsAbs(call.Path) {
 		call.Path = filepath.Join(call.Dir, call.Path)
 	}
 	return call, nil

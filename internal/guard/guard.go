@@ -19,7 +19,7 @@ import (
 // AnswerTimeout is how long a sidecar has to answer a hook's read.
 const AnswerTimeout = time.Second
 
-// maxBlocked is as many files as a refusal is worth naming.
+// maxBlocked is the most files that a refusal names.
 const maxBlocked = 20
 
 // Mesh is what a guard needs of a sidecar's client.
@@ -38,13 +38,24 @@ type Guard struct {
 	// one of `meshd run` does. Their claims block nothing either.
 	Outer []string
 
-	runtime string
+	// state is read once, when the first claim is in the way.
+	state *proto.StateReply
 }
 
 // Block is another session's claim, and the files that it covers.
 type Block struct {
 	Claim proto.Claim
 	Files []string
+	// Departed says that the holder's runtime takes no messages.
+	Departed bool
+}
+
+// Departed reports whether a runtime has left or is forgotten. Its claims stand
+// until they lapse, but nobody can write to their holders.
+func Departed(state *proto.StateReply, runtime string) bool {
+	return slices.ContainsFunc(state.Runtimes, func(r proto.Runtime) bool {
+		return r.Name == runtime && (r.State == proto.StateLeft || r.State == proto.StateForgotten)
+	})
 }
 
 // Blocks returns the claims of other sessions that cover files, which are
@@ -60,7 +71,7 @@ func (g *Guard) Blocks(ctx context.Context, files []string) (blocks []Block, mor
 		if len(holders) == 0 {
 			continue
 		}
-		// An answer names claims and not the paths that they met.
+		// The answer does not say which files a claim covers, so ask for each.
 		for _, file := range batch {
 			if blocked == maxBlocked {
 				return blocks, true, nil
@@ -74,7 +85,7 @@ func (g *Guard) Blocks(ctx context.Context, files []string) (blocks []Block, mor
 			for _, holder := range holders {
 				i := slices.IndexFunc(blocks, func(b Block) bool { return b.Claim.ID == holder.ID })
 				if i < 0 {
-					i, blocks = len(blocks), append(blocks, Block{Claim: holder})
+					i, blocks = len(blocks), append(blocks, Block{Claim: holder, Departed: Departed(g.state, holder.Runtime)})
 				}
 				blocks[i].Files = append(blocks[i].Files, file)
 			}
@@ -83,8 +94,8 @@ func (g *Guard) Blocks(ctx context.Context, files []string) (blocks []Block, mor
 	return blocks, false, nil
 }
 
-// holders leaves out the claims that only wait: they would refuse a new claim,
-// but hold nothing.
+// holders returns other sessions' claims on files. It leaves out those that only
+// wait: they would refuse a new claim, but hold nothing.
 func (g *Guard) holders(ctx context.Context, files []string) ([]proto.Claim, error) {
 	ctx, cancel := context.WithTimeout(ctx, AnswerTimeout)
 	defer cancel()
@@ -96,15 +107,13 @@ func (g *Guard) holders(ctx context.Context, files []string) ([]proto.Claim, err
 	if err != nil {
 		return nil, err
 	}
-	if len(check.Conflicts) > 0 && len(g.Outer) > 0 && g.runtime == "" {
-		state, err := g.Mesh.State(ctx, proto.StateRequest{Session: g.Session, Limit: 1})
-		if err != nil {
+	if len(check.Conflicts) > 0 && g.state == nil {
+		if g.state, err = g.Mesh.State(ctx, proto.StateRequest{Session: g.Session, Limit: 1}); err != nil {
 			return nil, err
 		}
-		g.runtime = state.Runtime
 	}
 	return slices.DeleteFunc(check.Conflicts, func(c proto.Claim) bool {
-		return c.State != proto.Held && c.State != proto.Contested || c.Runtime == g.runtime && slices.Contains(g.Outer, c.Session)
+		return c.State != proto.Held && c.State != proto.Contested || c.Runtime == g.state.Runtime && slices.Contains(g.Outer, c.Session)
 	}), nil
 }
 

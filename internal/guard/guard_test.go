@@ -21,6 +21,9 @@ type board struct {
 	// quicker appears just before a claim is decided.
 	quicker          []proto.Claim
 	claimed, renewed []string
+	// refusal answers every claim, and runtimes are the state's.
+	refusal  error
+	runtimes []proto.Runtime
 }
 
 func claimOf(owner string, state proto.ClaimState, scope string) proto.Claim {
@@ -61,11 +64,14 @@ func (b *board) Check(_ context.Context, req proto.CheckRequest) (*proto.CheckRe
 
 func (b *board) State(_ context.Context, req proto.StateRequest) (*proto.StateReply, error) {
 	found, err := b.overlapping([]string{"./" + req.Path}, func(c proto.Claim) bool { return c.Session == req.Session })
-	return &proto.StateReply{Runtime: "here", Claims: found}, err
+	return &proto.StateReply{Runtime: "here", Runtimes: b.runtimes, Claims: found}, err
 }
 
 func (b *board) Claim(ctx context.Context, req proto.ClaimRequest) (*proto.ClaimReply, error) {
 	b.claims = append(b.claims, b.quicker...)
+	if b.refusal != nil {
+		return nil, b.refusal
+	}
 	if check, _ := b.Check(ctx, proto.CheckRequest{Session: req.Session, Paths: req.Paths}); !check.Free {
 		return nil, proto.ClaimConflict
 	}
@@ -159,6 +165,23 @@ func TestAnEditClaimsRenewsOrIsDenied(t *testing.T) {
 		blocks, err := g.Edit(t.Context(), t.TempDir(), "src/a.go", nil)
 		if got := fmt.Sprintf("%d blocks, claimed %v, renewed %v", len(blocks), c.mesh.claimed, c.mesh.renewed); err != nil || got != c.want {
 			t.Errorf("%s: got %s, %v; want %s", name, got, err, c.want)
+		}
+	}
+}
+
+func TestAnEditThatCannotBeClaimedNeverPassesInSilence(t *testing.T) {
+	arriving := []proto.Runtime{{Name: "there", State: proto.StateLinked, Seq: 10, Missing: 90}}
+	for want, mesh := range map[string]board{
+		"never linked":            {refusal: &proto.Error{Code: proto.NotActive, Reason: proto.NotJoined, Message: "never linked"}},
+		"still arriving":          {refusal: &proto.Error{Code: proto.NotActive, Reason: proto.CatchingUp, Message: "still arriving"}},
+		"is catching up on there": {refusal: context.DeadlineExceeded, runtimes: arriving},
+		"deadline exceeded":       {refusal: context.DeadlineExceeded},
+		"1 blocks, <nil>":         {refusal: context.DeadlineExceeded, quicker: []proto.Claim{claimOf("there/you", proto.Held, "src")}},
+	} {
+		g := Guard{Mesh: &mesh, Session: "me"}
+		blocks, err := g.Edit(t.Context(), t.TempDir(), "src/a.go", nil)
+		if got := fmt.Sprintf("%d blocks, %v", len(blocks), err); !strings.Contains(got, want) {
+			t.Errorf("got %s; want %s", got, want)
 		}
 	}
 }

@@ -56,7 +56,8 @@ func CommitHook(ctx context.Context, root string) (string, error) {
 func block(program Program, strict bool) string {
 	find := "meshd_program=meshd\n"
 	if program.Path != "" {
-		// An editor's git may have no PATH to speak of, and an upgrade may move meshd.
+		// Git that an editor starts may not have meshd on its PATH, so try the full
+		// path first. An upgrade may move meshd, so fall back on PATH.
 		find = fmt.Sprintf("meshd_program=%s\n[ -x \"$meshd_program\" ] || meshd_program=meshd\n", Quote(filepath.ToSlash(program.Path)))
 	}
 	call := `"$meshd_program" guard commit` + program.flags()
@@ -137,13 +138,18 @@ func readScript(path string) (string, fs.FileMode, error) {
 	return string(data), info.Mode().Perm(), err
 }
 
+// cutBlock returns what surrounds our block. A hook that is committed may be
+// checked out with CRLF.
 func cutBlock(script string) (before, after string, ok bool) {
-	before, rest, _ := strings.Cut(script, blockBegin)
-	_, after, ok = strings.Cut(rest, blockEnd)
-	return before, after, ok
+	line := func(text string) string { return strings.ReplaceAll(regexp.QuoteMeta(text), "\n", `\r?\n`) }
+	at := regexp.MustCompile(line(blockBegin) + `(?s:.*?)` + line(blockEnd)).FindStringIndex(script)
+	if at == nil {
+		return script, "", false
+	}
+	return script[:at[0]], script[at[1]:], true
 }
 
-// replaceFile never lets git or an agent read half a file.
+// replaceFile writes by renaming, so that git or an agent never reads half a file.
 func replaceFile(path, text string, mode fs.FileMode) error {
 	temp, err := os.CreateTemp(filepath.Dir(path), ".meshd-*")
 	if err != nil {

@@ -15,9 +15,9 @@ import (
 
 const (
 	retryInterval = 100 * time.Millisecond
-	// lookInterval is the pause between two reads of the claim, or of those in its way.
+	// lookInterval is the pause between two reads of the claim.
 	lookInterval = time.Second
-	// requestTimeout outlasts a round.
+	// requestTimeout is longer than a renewal's round.
 	requestTimeout = proto.RoundTimeout + 3*time.Second
 	// patience is how long the sidecar may be gone before the command has
 	// started, or after it has ended.
@@ -32,17 +32,20 @@ type keeper struct {
 	// claim is as it was granted.
 	claim  proto.Claim
 	unseen []string
+	// inUse is set if processes that could not be killed may still use the paths.
+	inUse bool
 
 	mu sync.Mutex
-	// since is from before the last confirmed request was sent. The sidecar's
-	// lease runs from its write, which came later.
+	// since is when the last confirmed request was sent. The sidecar's lease began
+	// later, at its write, so counting from here errs on the safe side.
 	since time.Time
 	// trouble is why the last renewal did not count.
 	trouble error
 }
 
-// remaining counts, as the sidecar does, by whichever clock has gone further:
-// the monotonic one misses sleep, and the wall clock may be set back.
+// remaining returns what is left of the lease. Like the sidecar, it goes by the
+// clock that has moved more: the monotonic one stops during sleep, and the wall
+// clock may be set back.
 func (k *keeper) remaining() time.Duration {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -63,7 +66,8 @@ func (k *keeper) acquire(ctx context.Context) error {
 	}
 	k.claim = reply.Claim
 	err = k.confirm(sent, reply)
-	// After a wait, all that we know is that the lease began after we asked.
+	// The lease began at some time during the wait. If the wait was long, only a
+	// renewal tells how much is left.
 	for giveUp := time.Now().Add(patience); err != nil || k.remaining() < k.ttl/2; {
 		switch {
 		case over(err):
@@ -81,20 +85,17 @@ func (k *keeper) acquire(ctx context.Context) error {
 
 var errSlow = errors.New("the sidecar takes too long for so short a lease; give a longer --ttl")
 
-func (k *keeper) conflicts(ctx context.Context) []proto.Claim {
+// refuseDeadlock fails if the claim would wait for the run that started this one.
+func (k *keeper) refuseDeadlock(ctx context.Context) error {
+	if k.job.Enclosing == "" {
+		return nil
+	}
 	want := &k.job.Claim
 	check, err := k.mesh.Check(ctx, proto.CheckRequest{Paths: want.Paths, Session: want.Session, Mode: want.Mode})
 	if err != nil {
 		return nil // the claim's own answer will say what is wrong
 	}
-	return check.Conflicts
-}
-
-func (k *keeper) refuseDeadlock(ctx context.Context) error {
-	if k.job.Enclosing == "" {
-		return nil
-	}
-	for _, c := range k.conflicts(ctx) {
+	for _, c := range check.Conflicts {
 		if c.ID == k.job.Enclosing {
 			return proto.Errorf(proto.ClaimConflict, "claim %s is in the way, and belongs to the `meshd run` that started this one; "+
 				"run the command directly, or claim all its paths there", c.ID)
@@ -107,13 +108,7 @@ func (k *keeper) refuseDeadlock(ctx context.Context) error {
 func (k *keeper) ask(ctx context.Context) (sent time.Time, reply *proto.ClaimReply, err error) {
 	req := k.job.Claim
 	waitEnds := time.Now().Add(time.Duration(req.Wait))
-	if req.Wait > 0 {
-		var showing sync.WaitGroup
-		waiting, stop := context.WithCancel(ctx)
-		showing.Go(func() { k.showWait(waiting) })
-		defer showing.Wait()
-		defer stop()
-	}
+	defer k.job.Observer.Asking(ctx, req)()
 	var failingSince time.Time
 	for {
 		sent = time.Now()
@@ -140,17 +135,7 @@ func (k *keeper) askOnce(ctx context.Context, req proto.ClaimRequest) (*proto.Cl
 	return k.mesh.Claim(ctx, req)
 }
 
-func (k *keeper) showWait(ctx context.Context) {
-	shown := ""
-	for ok := true; ok; ok = pause(ctx, lookInterval) {
-		if conflicts := k.conflicts(ctx); len(conflicts) > 0 && conflicts[0].ID != shown {
-			shown = conflicts[0].ID
-			k.job.Observer.Waiting(conflicts)
-		}
-	}
-}
-
-// keep renews until ctx or the claim ends, and says which.
+// keep renews until ctx or the claim ends, and returns the reason.
 func (k *keeper) keep(ctx context.Context) error {
 	released := k.hints(ctx)
 	for failing := false; ; {
@@ -183,8 +168,8 @@ func (k *keeper) keep(ctx context.Context) error {
 	}
 }
 
-// hints is ready when the claim seems to have been released. Without a watch
-// it never is, and the next look finds out.
+// hints returns a channel that is ready when a watch reports the claim's release.
+// If the watch fails or misses it, the next look finds out.
 func (k *keeper) hints(ctx context.Context) <-chan struct{} {
 	hints := make(chan struct{}, 1)
 	go func() {
@@ -232,8 +217,8 @@ func (k *keeper) renew(ctx context.Context) error {
 }
 
 // confirm restarts the lease if reply says that the claim is ours alone. A
-// contested claim has a known second holder, so it buys no more time: the
-// contest is won before the lease ends, or the command stops.
+// contested claim has a second holder, so its renewal does not count: the contest
+// is won before the lease ends, or the command stops.
 func (k *keeper) confirm(sent time.Time, reply *proto.ClaimReply) error {
 	switch c := &reply.Claim; c.State {
 	case proto.Held:
@@ -266,7 +251,7 @@ var errNoAnswer = errors.New("the sidecar did not answer, or this process was su
 // release ends the claim, if there is one. It never requires all members: a
 // refusal would only leave the claim to expire.
 func (k *keeper) release(ctx context.Context) {
-	if k.claim.ID == "" {
+	if k.claim.ID == "" || k.inUse {
 		return
 	}
 	req := proto.ReleaseRequest{Claim: k.claim.ID, Session: k.claim.Session}

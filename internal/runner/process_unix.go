@@ -8,13 +8,15 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
 )
 
 var (
-	// endingSignals give up the wait for a claim.
+	// endingSignals ask a process to end. Before the command starts, they end the
+	// wait for the claim.
 	endingSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
 	// otherSignals matter only once the command runs.
 	otherSignals = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH, syscall.SIGTSTP, syscall.SIGCONT}
@@ -28,9 +30,11 @@ type process struct {
 	exited chan struct{}
 	status syscall.WaitStatus
 	// paused carries each signal that suspends the command.
-	paused  chan os.Signal
+	paused chan os.Signal
+	// dismiss ends the shell that [watchOver] started.
 	dismiss func()
-	// keyboardInterrupt is set if Ctrl-C ended the command and reached nobody else.
+	// keyboardInterrupt is set if Ctrl-C ended the command while only its group had
+	// the terminal.
 	keyboardInterrupt bool
 }
 
@@ -92,8 +96,14 @@ func watchOver(group int) (dismiss func()) {
 	}
 }
 
-// signal reports whether any of the group was left to receive sig.
-func (p *process) signal(sig syscall.Signal) bool { return syscall.Kill(-p.group, sig) == nil }
+// signal sends sig to whatever is left of the group.
+func (p *process) signal(sig syscall.Signal) { _ = syscall.Kill(-p.group, sig) }
+
+// running reports whether any process of the group still runs. One that we may
+// not signal, as under sudo, counts.
+func (p *process) running() bool {
+	return !errors.Is(syscall.Kill(-p.group, 0), syscall.ESRCH) && !onlyZombies(p.group)
+}
 
 // forward passes on a signal that this process received.
 func (p *process) forward(sig os.Signal) {
@@ -134,43 +144,55 @@ func (p *process) follow(sig os.Signal, announce func()) {
 		}
 		return
 	}
-	// Nothing may run while nobody renews, not even what ignores SIGTSTP. An
-	// editor first gets a moment to put the screen back.
+	// Nobody renews while we are suspended, so processes that ignore SIGTSTP must
+	// stop too. An editor first gets a moment to put the screen back.
 	time.Sleep(100 * time.Millisecond)
 	p.signal(syscall.SIGSTOP)
 	job := os.Getpid()
 	if p.terminal.reclaim() {
-		job = 0 // Ctrl-Z missed the rest of our own group
+		job = 0 // all of our own group, which did not get the Ctrl-Z
 	}
 	announce()
 	_ = syscall.Kill(job, syscall.SIGSTOP)
 }
 
-// stop ends the whole group: politely, and after grace by force. With no grace,
-// a suspended command never runs again.
+// stop sends the group SIGTERM, and SIGKILL after grace. With no grace, a
+// suspended command never runs again.
 func (p *process) stop(grace time.Duration) {
 	if grace > 0 {
 		p.forward(syscall.SIGTERM)
-		for deadline := time.Now().Add(grace); time.Now().Before(deadline) && p.signal(0); {
-			time.Sleep(min(10*time.Millisecond, time.Until(deadline)))
-		}
+		awaitGroup(p, grace)
 	}
 	p.signal(syscall.SIGKILL)
 	<-p.exited
 	p.terminal.restore()
 }
 
+// takeTerminal takes the terminal back for good, once the command has exited.
+func (p *process) takeTerminal() {
+	p.terminal.wanted = false
+	if p.terminal.reclaim() {
+		p.keyboardInterrupt = p.status.Signaled() && p.status.Signal() == syscall.SIGINT
+	}
+}
+
+// interrupted reports whether a signal ended the command, which has exited. A
+// shell that passes on such an end exits with 128 and the signal's number.
+func (p *process) interrupted() bool {
+	return p.status.Signaled() || slices.ContainsFunc(endingSignals, func(sig os.Signal) bool {
+		return p.status.ExitStatus() == signalStatus(sig)
+	})
+}
+
 // finish returns the exit status of a command that has exited, as a shell
 // would give it.
 func (p *process) finish() int {
 	p.dismiss()
-	hadTerminal := p.terminal.reclaim()
 	p.terminal.close()
-	if !p.status.Signaled() {
-		return p.status.ExitStatus()
+	if p.status.Signaled() {
+		return signalStatus(p.status.Signal())
 	}
-	p.keyboardInterrupt = hadTerminal && p.status.Signal() == syscall.SIGINT
-	return signalStatus(p.status.Signal())
+	return p.status.ExitStatus()
 }
 
 // passInterrupt gives our own group the Ctrl-C that went to the command's, so

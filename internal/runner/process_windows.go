@@ -76,6 +76,23 @@ func (p *process) limit(flags uint32) error {
 func (*process) forward(os.Signal)        {}
 func (*process) follow(os.Signal, func()) {}
 func (*process) passInterrupt()           {}
+func (*process) takeTerminal()            {}
+
+// interrupted reports whether Ctrl-C ended the command, which has exited.
+func (p *process) interrupted() bool {
+	return windows.NTStatus(p.status) == windows.STATUS_CONTROL_C_EXIT
+}
+
+// running reports whether any process of the job still runs.
+func (p *process) running() bool {
+	var info struct { // JOBOBJECT_BASIC_ACCOUNTING_INFORMATION
+		times                             [4]int64
+		faults, total, active, terminated uint32
+	}
+	err := windows.QueryInformationJobObject(p.job, windows.JobObjectBasicAccountingInformation,
+		uintptr(unsafe.Pointer(&info)), uint32(unsafe.Sizeof(info)), nil)
+	return err != nil || info.active > 0
+}
 
 // stop ends the whole job at once: Windows has no polite way to ask.
 func (p *process) stop(time.Duration) {

@@ -23,6 +23,9 @@ import (
 // DefaultTTL is short, because others wait that long after a run's machine dies.
 const DefaultTTL = time.Minute
 
+// DefaultLinger is a [Job.Linger] that gives a signalled tool time to clean up.
+const DefaultLinger = 30 * time.Second
+
 // The statuses that shells give a command that they cannot start.
 const (
 	statusCannotRun = 126
@@ -41,9 +44,9 @@ type Mesh interface {
 
 // Observer hears what the user of a run should. Calls may come from any goroutine.
 type Observer interface {
-	// Waiting is called whenever another claim is first in the way.
-	Waiting(conflicts []proto.Claim)
-	// Unseen is called whenever other members have not confirmed the claim.
+	// Asking is called before the claim is asked for, and answered when that is over.
+	Asking(ctx context.Context, req proto.ClaimRequest) (answered func())
+	// Unseen names the members that have not confirmed the claim, whenever they change.
 	Unseen(runtimes []string)
 	// Warn reports trouble that does not end the run, or not yet.
 	Warn(text string)
@@ -51,11 +54,15 @@ type Observer interface {
 
 // Job is a command and the claim that it needs.
 type Job struct {
-	// Claim's session must be this run's alone, which makes asking twice safe.
+	// Claim needs a session that only this run uses, so that it is safe to send twice.
 	Claim proto.ClaimRequest
-	// Command has this process's standard streams, and Env beside the claim's variables.
+	// Command gets this process's standard streams, Env, and the claim's variables.
 	Command []string
 	Env     []string
+	// Linger is how long the claim is kept for processes of the command's group
+	// that outlive it. Then they are killed if the command had been told to end,
+	// and otherwise left running.
+	Linger time.Duration
 	// Enclosing is the claim of the run that started this one, if any.
 	Enclosing string
 	Observer  Observer
@@ -66,6 +73,9 @@ type Result struct {
 	// Status is the command's exit status as a shell would give it. It is zero
 	// if the run failed for want of the claim.
 	Status int
+	// InUse says that processes which could not be killed may still use the paths.
+	// The claim was then not released, and should be left to expire.
+	InUse bool
 
 	process *process
 }
@@ -78,9 +88,9 @@ func (r Result) PassInterrupt() {
 	}
 }
 
-// Run claims, runs the command while it renews, and releases. If the claim ends
-// or cannot be renewed in time, it stops the command's process group and fails
-// with [proto.NotHeld]. It takes over this process's signals meanwhile.
+// Run claims, runs the command, renews until the command's process group is gone,
+// and releases. If the claim ends or cannot be renewed in time, it stops that
+// group and fails with [proto.NotHeld]. It handles this process's signals meanwhile.
 func Run(ctx context.Context, mesh Mesh, job Job) (Result, error) {
 	path, err := exec.LookPath(job.Command[0])
 	if err != nil {
@@ -89,6 +99,11 @@ func Run(ctx context.Context, mesh Mesh, job Job) (Result, error) {
 	signals := make(chan os.Signal, 16)
 	catch(signals, endingSignals)
 	defer signal.Stop(signals)
+	// The signal that ends a job also ends the `tee` that it writes to. A warning
+	// must then be lost, and not end this process.
+	brokenPipe := make(chan os.Signal, 1)
+	catch(brokenPipe, []os.Signal{syscall.SIGPIPE})
+	defer signal.Stop(brokenPipe)
 
 	ttl := *cmp.Or(job.Claim.TTL, new(proto.Duration(DefaultTTL)))
 	job.Claim.TTL = &ttl
@@ -110,64 +125,20 @@ func Run(ctx context.Context, mesh Mesh, job Job) (Result, error) {
 	if err != nil {
 		return cannotStart(err)
 	}
-	err = supervise(ctx, p, k, signals)
-	if status := p.finish(); err == nil {
-		return Result{Status: status, process: p}, nil
+	s := &supervisor{process: p, keeper: k, job: job, grace: min(k.ttl/8, 5*time.Second)}
+	err = s.run(ctx, signals)
+	status := p.finish()
+	if err != nil {
+		return Result{InUse: k.inUse}, err
 	}
-	return Result{}, err
+	if status == 0 && s.lateSignal != nil {
+		status = signalStatus(s.lateSignal)
+	}
+	return Result{Status: status, InUse: k.inUse, process: p}, nil
 }
 
-// supervise returns once the command has exited. It never waits for the
-// sidecar, so no slow request can let the command outlive the lease.
-func supervise(ctx context.Context, p *process, k *keeper, signals <-chan os.Signal) error {
-	renewing, cancel := context.WithCancel(ctx)
-	ended, kept := make(chan error, 1), make(chan struct{})
-	go func() {
-		defer close(kept)
-		ended <- k.keep(renewing)
-	}()
-	defer func() { cancel(); <-kept }()
-
-	// The command is asked to stop two graces before the lease ends, and made to
-	// one grace before.
-	grace := min(k.ttl/8, 5*time.Second)
-	var received os.Signal
-	for {
-		// This goes before SIGCONT is passed on: a command that was suspended
-		// past its lease must not run again.
-		left := k.remaining()
-		if left <= 2*grace {
-			p.stop(left - grace)
-			return k.notRenewed()
-		}
-		if received != nil {
-			p.forward(received)
-			received = nil
-		}
-		select {
-		case <-p.exited:
-			return nil
-		case received = <-signals:
-		case sig := <-p.paused:
-			p.follow(sig, func() {
-				k.job.Observer.Warn(fmt.Sprintf("a suspended run renews nothing; resume it within %v, or the command is ended",
-					(k.remaining() - 2*grace).Truncate(time.Second)))
-			})
-		case err := <-ended:
-			// Someone else may have the paths already.
-			p.stop(min(grace, time.Second, k.remaining()-grace))
-			return err
-		case <-time.After(min(left-2*grace, wakeCheck)):
-		}
-	}
-}
-
-// wakeCheck bounds how long a command runs on after the machine has slept
-// through the lease. Timers stand still during sleep.
-const wakeCheck = 250 * time.Millisecond
-
-// catch leaves alone a signal that is ignored, as under nohup, so that the
-// command inherits that.
+// catch sends signals to a channel. One that is ignored, as under nohup, stays
+// ignored, and so it is for the command too.
 func catch(into chan<- os.Signal, signals []os.Signal) {
 	for _, sig := range signals {
 		if !signal.Ignored(sig) {
@@ -176,8 +147,8 @@ func catch(into chan<- os.Signal, signals []os.Signal) {
 	}
 }
 
-// untilSignal does work, whose context ends with the first signal that asks
-// this process to end. It returns that signal, if one came.
+// untilSignal calls work, and cancels its context if one of endingSignals comes.
+// It returns that signal, or nil.
 func untilSignal(ctx context.Context, signals <-chan os.Signal, work func(context.Context)) os.Signal {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

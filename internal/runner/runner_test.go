@@ -22,9 +22,11 @@ import (
 // scripted is a sidecar whose answers a test dictates: slow, contested or none.
 type scripted struct {
 	claim, renew func(context.Context) (*proto.ClaimReply, error)
+	linger       time.Duration
 
-	mu    sync.Mutex
-	calls []string
+	mu       sync.Mutex
+	calls    []string
+	warnings string
 }
 
 func answer(state proto.ClaimState) func(context.Context) (*proto.ClaimReply, error) {
@@ -70,15 +72,21 @@ func (*scripted) Watch(context.Context, ...proto.Kind) (<-chan proto.LogEvent, e
 	return nil, client.ErrNoSidecar
 }
 
-func (*scripted) Waiting([]proto.Claim) {}
-func (*scripted) Unseen([]string)       {}
-func (*scripted) Warn(string)           {}
+func (*scripted) Asking(context.Context, proto.ClaimRequest) func() { return func() {} }
+func (*scripted) Unseen([]string)                                   {}
+
+func (s *scripted) Warn(text string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.warnings += text + "\n"
+}
 
 func (s *scripted) run(ctx context.Context, ttl time.Duration, script string, args ...string) (Result, error) {
 	return Run(ctx, s, Job{
 		Claim:    proto.ClaimRequest{Session: "s", Paths: []string{"p"}, TTL: new(proto.Duration(ttl))},
 		Command:  append([]string{"sh", "-c", script, "sh"}, args...),
 		Env:      os.Environ(),
+		Linger:   s.linger,
 		Observer: s,
 	})
 }

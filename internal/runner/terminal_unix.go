@@ -9,16 +9,17 @@ import (
 	"golang.org/x/term"
 )
 
-// terminal is the controlling terminal. Without one, fd is negative and it is
-// never ours.
+// terminal is the controlling terminal. Without one, fd is negative and
+// [terminal.ours] is false.
 type terminal struct {
 	fd    int
 	modes *term.State
 	// wanted says that the command should be in the foreground whenever this
-	// job is. In a pipeline that is so only once it has asked, since a pager in
-	// our own group would lose the keyboard.
+	// job is. In a pipeline it is set only once the command tries to use the
+	// terminal, since a pager in our own group would lose the keyboard.
 	wanted bool
-	lent   bool
+	// lent says that we put the command's group in the foreground.
+	lent bool
 }
 
 func openTerminal() *terminal {
