@@ -121,7 +121,7 @@ func (d *Dir) prepare() error {
 	if err := d.hold(d.file(ownerLock), d.StorePath(), d.JournalPath()); err != nil {
 		return err
 	}
-	// An earlier sidecar's endpoint must be gone before we read as running.
+	// An earlier sidecar's endpoint must be gone before commands see the lock.
 	if err := d.RemoveEndpoint(); err != nil {
 		return err
 	}
@@ -206,8 +206,8 @@ func (d *Dir) AsidePath(now proto.Micros) string {
 	return d.file(fmt.Sprintf("%s%d", orphanedPrefix, now))
 }
 
-// SetAside moves all that belongs to the runtime into a new directory. What makes
-// this one [Used] goes last, so that it is never half emptied and taken for new.
+// SetAside moves all that belongs to the runtime into a new directory. The files that
+// [Used] looks at go last, so that a half emptied directory is never taken for new.
 // The stored flags stay, and with them the token.
 func (d *Dir) SetAside(aside string) error {
 	if err := d.Check(); err != nil {

@@ -40,7 +40,7 @@ func (d *Dir) SaveEndpoint(endpoint Endpoint) error {
 	if err := d.change(leftFile, remove); err != nil {
 		return err
 	}
-	// It means nothing once this process is gone, so it needs no sync.
+	// The file means nothing once this process is gone, so it needs no sync.
 	return replace(d.file(endpointFile), append(data, '\n'), func(*os.File) error { return nil })
 }
 

@@ -73,7 +73,7 @@ func (d *Dir) ServerStorePath() string {
 	return d.StorePath()
 }
 
-// change lets write at a file of the directory, unless the directory is lost.
+// change calls write with a file's path, unless the directory is lost.
 func (d *Dir) change(name string, write func(path string) error) error {
 	if err := d.Check(); err != nil {
 		return err

@@ -1,10 +1,8 @@
 package sidecar
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/journal"
@@ -46,35 +44,6 @@ func loadIdentity(dir *datadir.Dir, cfg *Config) (datadir.Identity, error) {
 		return id, nil
 	}
 	return id, dir.SaveIdentity(id)
-}
-
-// loadLinks returns the stored settings of the links, with what cfg adds to them.
-func loadLinks(dir *datadir.Dir, cfg *Config, id datadir.Identity) (datadir.Links, error) {
-	stored, err := dir.LoadLinks()
-	if err != nil {
-		return stored, err
-	}
-	links := stored
-	if invite := cfg.Join; invite != nil && invite.Inviter != id.Name {
-		links.Invite = invite.Addresses
-		if len(invite.Hubs) > 0 {
-			links.Hubs = invite.Hubs
-		}
-	}
-	switch {
-	case slices.Equal(cfg.Hubs, []string{None}):
-		links = datadir.Links{Paused: links.Paused, Peers: links.Peers, Invite: links.Invite}
-	case len(cfg.Hubs) > 0:
-		links.Hubs = cfg.Hubs
-	}
-	for stored, given := range map[*string]string{
-		&links.HubCreds: cfg.HubCreds, &links.HubCA: cfg.HubCA, &links.HubCert: cfg.HubCert, &links.HubKey: cfg.HubKey,
-	} {
-		if *stored = cmp.Or(given, *stored); given == None {
-			*stored = ""
-		}
-	}
-	return links, nil
 }
 
 func journalConfig(dir *datadir.Dir, cfg *Config, id datadir.Identity) journal.Config {

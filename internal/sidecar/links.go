@@ -5,21 +5,17 @@ import (
 	"slices"
 
 	"github.com/meshd/meshd/internal/broker"
-	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/internal/node"
 	"github.com/meshd/meshd/link"
 	"github.com/meshd/meshd/proto"
 )
 
-// maxPeers bounds the addresses that `link add` may store.
-const maxPeers = 256
-
 func (s *Sidecar) startLinks(context.Context) (err error) {
-	gate := &gate{Sidecar: s, open: make(chan struct{})}
+	gate, stored := &gate{Sidecar: s, open: make(chan struct{})}, s.settings.links
 	cfg := link.Config{
 		Secret: s.identity.Secret, Name: s.Name(), Signer: proto.NewSigner(s.identity.Seed), Handler: gate, Log: s.log,
-		Peers: slices.Clone(s.stored.Peers), Invite: s.stored.Invite, Paused: s.stored.Paused, Discover: !s.cfg.NoDiscover,
-		Hubs: s.stored.Hubs, HubCreds: s.stored.HubCreds, HubCA: s.stored.HubCA, HubCert: s.stored.HubCert, HubKey: s.stored.HubKey,
+		Peers: slices.Clone(stored.Peers), Invite: stored.Invite, Paused: stored.Paused, Discover: !s.cfg.NoDiscover,
+		Hubs: stored.Hubs, HubCreds: stored.HubCreds, HubCA: stored.HubCA, HubCert: stored.HubCert, HubKey: stored.HubKey,
 	}
 	for _, address := range s.cfg.Peers {
 		if address, err = cleanAddress("--peer", address); err != nil {
@@ -38,15 +34,15 @@ func (s *Sidecar) startLinks(context.Context) (err error) {
 	}
 	s.onStop(links.Close)
 	s.links.Store(links)
-	// Before any link is up, so that this cannot undo what one has just taught.
-	if members := s.chores.members.Load(); members != nil {
+	// This comes before any link is up, or it could overwrite a newer list of members.
+	if members := s.members.Load(); members != nil {
 		links.Known(*members)
 	}
 	close(gate.open)
-	return s.dir.SaveLinks(s.stored)
+	return nil
 }
 
-// gate is the core as package link sees it.
+// gate passes package link's calls on to the core.
 type gate struct {
 	*Sidecar
 	// open is closed once there is a manager to send through.
@@ -72,7 +68,7 @@ func (g *gate) Up(id proto.LinkID, kind proto.LinkKind, peer *proto.Greeting) {
 
 func (g *gate) Frame(id proto.LinkID, f *proto.Frame) {
 	if f.Run != nil {
-		// The loop can meanwhile fold the run before.
+		// Decoding here lets the loop fold the previous run at the same time.
 		f.Run.OpenAhead()
 	}
 	g.loop.tell(node.Received{Link: id, Frame: f})
@@ -92,14 +88,14 @@ func (s *Sidecar) recordLinked() {
 	linked := s.identity
 	linked.Linked = true
 	if err := s.dir.SaveIdentity(linked); err != nil {
-		s.chores.failures.Error().Err(err).Msg("the first link was not recorded")
+		s.failures.Error().Err(err).Msg("the first link was not recorded")
 		return
 	}
 	s.identity.Linked = true
 }
 
-// changeLinks stores a change to the links, makes it, and answers once the core
-// has seen the links close that it closed.
+// changeLinks stores a change to the links and makes it. If it closes links, the
+// answer waits until the core knows that.
 func (s *Sidecar) changeLinks(request proto.Request) (proto.Reply, error) {
 	s.settings.Lock()
 	defer s.settings.Unlock()
@@ -111,20 +107,20 @@ func (s *Sidecar) changeLinks(request proto.Request) (proto.Reply, error) {
 	case *proto.LinkResumeRequest:
 		err = s.setPaused(links, false)
 	case *proto.LinkAddRequest:
-		err = s.addPeer(links, req.Address)
+		if err = s.settings.addPeer(req.Address); err == nil {
+			err = links.Add(req.Address)
+		}
 	case *proto.LinkRemoveRequest:
 		err = s.removePeer(links, req.Address)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &proto.LinksReply{Paused: s.stored.Paused, Links: links.Links()}, nil
+	return &proto.LinksReply{Paused: s.settings.links.Paused, Links: links.Links()}, nil
 }
 
 func (s *Sidecar) setPaused(links *link.Manager, paused bool) error {
-	changed := s.stored
-	changed.Paused = paused
-	if err := s.saveSettings(changed); err != nil {
+	if err := s.settings.setPaused(paused); err != nil {
 		return err
 	}
 	s.loop.tell(node.Paused(paused))
@@ -137,30 +133,8 @@ func (s *Sidecar) setPaused(links *link.Manager, paused bool) error {
 	return nil
 }
 
-func (s *Sidecar) addPeer(links *link.Manager, address string) error {
-	changed := s.stored
-	if !slices.Contains(changed.Peers, address) {
-		if len(changed.Peers) >= maxPeers {
-			return proto.FieldErrorf(proto.TooLarge, "address", "%d addresses are dialled already; remove some, or use a hub", maxPeers)
-		}
-		changed.Peers = append(slices.Clone(changed.Peers), address)
-	}
-	if err := s.saveSettings(changed); err != nil {
-		return err
-	}
-	return links.Add(address)
-}
-
 func (s *Sidecar) removePeer(links *link.Manager, address string) error {
-	changed := s.stored
-	changed.Peers = slices.DeleteFunc(slices.Clone(changed.Peers), func(peer string) bool { return peer == address })
-	if slices.Contains(changed.Invite, address) {
-		changed.Invite = nil
-	}
-	if err := s.forgetPeerFlag(address); err != nil {
-		return err
-	}
-	if err := s.saveSettings(changed); err != nil {
+	if err := s.settings.removePeer(address); err != nil {
 		return err
 	}
 	wasReady := slices.ContainsFunc(links.Links(), func(l proto.Link) bool { return l.Address == address && l.State == proto.LinkReady })
@@ -173,24 +147,16 @@ func (s *Sidecar) removePeer(links *link.Manager, address string) error {
 	return nil
 }
 
-// forgetPeerFlag keeps the next start from dialling an address that --peer gave.
-func (s *Sidecar) forgetPeerFlag(address string) error {
-	changed := s.flags.WithoutPeer(address)
-	if err := s.dir.SaveFlags(changed); err != nil {
-		return errNotChanged(err)
+// rosterChanged tells the links where members can be dialled.
+func (s *Sidecar) rosterChanged(roster *proto.Roster) {
+	members := map[string][]string{}
+	for _, entry := range roster.Runtimes {
+		if entry.Departure == nil {
+			members[entry.Runtime] = entry.Addresses
+		}
 	}
-	s.flags = changed
-	return nil
-}
-
-func (s *Sidecar) saveSettings(changed datadir.Links) error {
-	if err := s.dir.SaveLinks(changed); err != nil {
-		return errNotChanged(err)
+	s.members.Store(&members)
+	if links := s.links.Load(); links != nil {
+		links.Known(members)
 	}
-	s.stored = changed
-	return nil
-}
-
-func errNotChanged(cause error) error {
-	return proto.Errorf(proto.StorageFailed, "the change could not be stored, and was not made: %v; check the disk, then ask again", cause)
 }

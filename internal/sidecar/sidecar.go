@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -36,53 +35,55 @@ const (
 	settleTimeout = 3 * proto.RoundTimeout
 	// leaveTimeout bounds an ephemeral runtime's wait for a peer.
 	leaveTimeout = 10 * time.Second
+	// checkInterval is how soon a sidecar notices that its directory is lost.
+	checkInterval = 250 * time.Millisecond
+	// maxReads bounds the reads of streams for clients, and again those for peers.
+	maxReads = 4
 )
+
+// background is what all the goroutines of a sidecar share.
+type background struct {
+	loop *loop
+	// work counts the goroutines, and ctx ends when they should give up.
+	work sync.WaitGroup
+	ctx  context.Context
+	// failures is log with a rate limit, for what is retried and could repeat without end.
+	log, failures zerolog.Logger
+}
 
 // Sidecar is a running runtime.
 type Sidecar struct {
+	background
 	cfg     Config
-	log     zerolog.Logger
 	clock   clock
 	metrics *api.Metrics
 
-	dir    *datadir.Dir
-	broker *broker.Broker
-	store  *journal.Store
+	dir       *datadir.Dir
+	settings  *settings
+	stores    *stores
+	publisher *publisher
+	broker    *broker.Broker
+	store     *journal.Store
+	// clientReads bounds the requests that read streams at one time.
+	clientReads chan struct{}
 	// local is the service's connection, on which it also publishes and delivers.
 	local *nats.Conn
-	loop  *loop
 	// service is nil until clients are let in.
 	service atomic.Pointer[api.NATSService]
-	// links is nil until the start is stored.
+	// links is nil until the start is stored. members holds what it is then told.
 	links    atomic.Pointer[link.Manager]
+	members  atomic.Pointer[map[string][]string]
 	endpoint datadir.Endpoint
 
-	// identityMu guards the fields of identity that can change: Linked and Conflict.
+	// identityMu protects the fields of identity that can change: Linked and Conflict.
 	identityMu sync.Mutex
 	identity   datadir.Identity
-	// settings orders changes to the links, and guards stored and flags.
-	settings sync.Mutex
-	stored   datadir.Links
-	flags    datadir.Flags
 
-	chores chores
-	// work counts the goroutines that carry out effects and requests, and ctx
-	// ends when they should give up.
-	work sync.WaitGroup
-	ctx  context.Context
-	// Those that read streams are bounded apart, so that clients cannot hold up a
-	// peer's catch-up.
-	peerReads, clientReads chan struct{}
-	// idleWriters hands a store to a goroutine that has finished one.
-	idleWriters chan node.Store
-
-	// admission is held to submit a request, and closing ends that.
+	// admission is held while a request is submitted. Once closing is set, none is.
 	admission sync.RWMutex
 	closing   bool
-	// failing is set while the own journal cannot be written.
-	failing atomic.Bool
 
-	// halted has room for both of its senders: the loop and watchDirectory.
+	// halted has room for both of its senders: the loop and tendDirectory.
 	halted    chan error
 	undo      []func() error
 	closeOnce sync.Once
@@ -92,13 +93,8 @@ type Sidecar struct {
 // Start opens the data directory, and returns once the sidecar answers requests.
 func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	cfg.setDefaults()
-	const readers = 4
-	s := &Sidecar{
-		cfg: cfg, log: cfg.Log, clock: newClock(cfg.Faults.ClockOffset),
-		peerReads: make(chan struct{}, readers), clientReads: make(chan struct{}, readers),
-		idleWriters: make(chan node.Store), halted: make(chan error, 2),
-	}
-	s.chores.init(cfg.Log)
+	s := &Sidecar{cfg: cfg, clock: newClock(cfg.Faults.ClockOffset), clientReads: make(chan struct{}, maxReads), halted: make(chan error, 2)}
+	s.log, s.failures = cfg.Log, cfg.Log.Sample(&zerolog.BurstSampler{Burst: 3, Period: time.Minute})
 	if cfg.HTTP != "" {
 		s.metrics = api.NewMetrics()
 	}
@@ -110,7 +106,7 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	return s, nil
 }
 
-// onStop has stop called when the sidecar closes, before those given earlier.
+// onStop adds a function that Close calls. The last one added is called first.
 func (s *Sidecar) onStop(stop func()) {
 	s.undo = append(s.undo, func() error { stop(); return nil })
 }
@@ -144,7 +140,7 @@ func (s *Sidecar) openDirectory(context.Context) (err error) {
 	if err := s.dir.IgnoreInGit(); err != nil {
 		s.log.Warn().Err(err).Msg("git was not told to ignore the data directory; do not commit it, since it holds the mesh's secret")
 	}
-	s.stored, err = loadLinks(s.dir, &s.cfg, s.identity)
+	s.settings, err = loadSettings(s.dir, &s.cfg, s.identity)
 	return err
 }
 
@@ -173,24 +169,31 @@ func (s *Sidecar) startCore(ctx context.Context) error {
 		return err
 	}
 
-	s.closeOnStop(func() error { s.keepRoster(); return nil })
+	s.stores = &stores{
+		background: &s.background, self: s.Name(), dir: s.dir, journals: store, metrics: s.metrics,
+		idleWriters: make(chan node.Store), peerReads: make(chan struct{}, maxReads), saveNow: make(chan struct{}, 1), trimNow: make(chan struct{}, 1),
+	}
+	s.publisher = &publisher{background: &s.background, broker: s.broker, conn: s.local, unpublished: make(chan []*proto.Sealed, maxUnpublished)}
+	s.closeOnStop(func() error { s.stores.keepRoster(); return nil })
 	var giveUp context.CancelFunc
 	s.ctx, giveUp = context.WithCancel(context.WithoutCancel(ctx))
 	s.loop = newLoop(core, s.clock, s.carryOut)
 	s.work.Go(s.loop.run)
-	s.work.Go(s.doChores)
-	s.work.Go(s.watchDirectory)
-	s.work.Go(s.publishEvents)
+	s.work.Go(s.stores.doChores)
+	s.work.Go(s.publisher.run)
 	s.onStop(func() {
 		s.loop.stop()
 		giveUp()
 		s.work.Wait()
 	})
-	if !s.loop.await(time.Minute, core.Idle) {
+	if !s.loop.await(time.Minute, s.settled) {
 		return errors.New("the journal's first write has not returned after a minute; check the disk under the data directory")
 	}
-	return nil
+	return s.dir.Check()
 }
+
+// settled reports whether the core has nothing left to store, or nowhere to store it.
+func (s *Sidecar) settled() bool { return s.loop.core.Idle() || s.dir.Check() != nil }
 
 func (s *Sidecar) startBroker() (err error) {
 	cfg := broker.Config{
@@ -211,11 +214,9 @@ func (s *Sidecar) startBroker() (err error) {
 		return errors.New(strings.ReplaceAll(err.Error(), cfg.StoreDir, s.dir.StorePath()))
 	}
 	s.closeOnStop(func() error { s.broker.Close(); return nil })
-	s.flags = datadir.Flags{}
-	maps.Copy(s.flags, s.cfg.Flags)
-	s.flags.KeepPeerPort(s.broker.PeerAddr())
+	s.settings.flags.KeepPeerPort(s.broker.PeerAddr())
 	s.endpoint = datadir.Endpoint{
-		URL: s.broker.URL(), Token: s.cfg.Token, PID: os.Getpid(), Hubs: s.stored.Hubs, Restartable: true, Ephemeral: s.cfg.Ephemeral,
+		URL: s.broker.URL(), Token: s.cfg.Token, PID: os.Getpid(), Hubs: s.settings.links.Hubs, Restartable: true, Ephemeral: s.cfg.Ephemeral,
 	}
 	if s.endpoint.Advertise, err = advertised(s.cfg.Advertise, s.broker.PeerAddr()); err != nil {
 		return err
@@ -242,7 +243,7 @@ func (s *Sidecar) load(ctx context.Context, found journal.Recovery) (*node.Node,
 		s.log.Warn().Err(err).Msg("the count of beats was not recorded")
 	}
 	cfg := coreConfig(s.identity)
-	cfg.Addresses, cfg.BeatCount, cfg.Paused = s.endpoint.Advertise, count, s.stored.Paused
+	cfg.Addresses, cfg.BeatCount, cfg.Paused = s.endpoint.Advertise, count, s.settings.links.Paused
 	cfg.CheckpointEvents, cfg.Retention = s.cfg.CheckpointEvents, s.cfg.Retention.Age
 	cfg.CheckpointWeight = s.cfg.Retention.CheckpointBytes()
 	cfg.Version, cfg.Unjoined = s.cfg.Version, s.cfg.Ephemeral && !s.identity.Linked
@@ -307,7 +308,7 @@ func (s *Sidecar) serve(context.Context) error {
 	if s.broker.FellBack() {
 		s.log.Warn().Msgf("the default port is taken; meshd's commands find this sidecar, and other clients need NATS_URL=%s", s.endpoint.URL)
 	}
-	s.publishEndpoint()
+	s.tendDirectory()
 
 	ready := s.log.Info().Str("runtime", s.Name()).Str("url", s.endpoint.URL).Str("data", s.dir.Path())
 	if len(s.endpoint.Advertise) > 0 {
@@ -320,37 +321,31 @@ func (s *Sidecar) serve(context.Context) error {
 	return nil
 }
 
-// publishEndpoint stores the flags, and then tells commands where to ask. A full
-// disk does not stop the start, since reads work for those who know the address.
-// The writes are tried again.
-func (s *Sidecar) publishEndpoint() {
+// tendDirectory stores the settings and then the endpoint, by which commands find the
+// sidecar. A full disk only delays that, since reads work for those who know the
+// address. From then on it halts the sidecar if the directory is lost.
+func (s *Sidecar) tendDirectory() {
 	s.closeOnStop(s.dir.RemoveEndpoint)
-	save := func() error {
-		s.settings.Lock()
-		defer s.settings.Unlock()
-		if err := s.dir.SaveFlags(s.flags); err != nil {
-			return err
-		}
-		return s.dir.SaveEndpoint(s.endpoint)
+	err := s.settings.announce(s.endpoint)
+	if err != nil {
+		s.log.Error().Err(err).Msgf("commands cannot find this sidecar by its directory, and its settings may not be stored, until that can be written; give them --server %s", s.endpoint.URL)
 	}
-	err := save()
-	if err == nil {
-		return
-	}
-	s.log.Error().Err(err).Msgf("commands cannot find this sidecar by its directory, and its flags may not be stored, until that can be written; give them --server %s", s.endpoint.URL)
 	ctx, cancel := context.WithCancel(s.ctx)
-	var retrying sync.WaitGroup
-	retrying.Go(func() {
-		for err != nil {
+	var tending sync.WaitGroup
+	tending.Go(func() {
+		for ticks := time.Tick(checkInterval); s.dir.Check() == nil; {
 			select {
 			case <-ctx.Done():
 				return
-			case <-time.After(catchup.RetryStoreAfter):
-				err = save()
+			case <-ticks:
+			}
+			if err != nil {
+				err = s.settings.announce(s.endpoint)
 			}
 		}
+		s.halted <- s.dir.Check()
 	})
-	s.onStop(func() { cancel(); retrying.Wait() })
+	s.onStop(func() { cancel(); tending.Wait() })
 }
 
 func (s *Sidecar) ready() error {
@@ -359,7 +354,7 @@ func (s *Sidecar) ready() error {
 	switch {
 	case s.closing:
 		return errStopping()
-	case s.failing.Load():
+	case s.stores.failing.Load():
 		return proto.Errorf(proto.StorageFailed, "the journal cannot be written; see `meshd doctor`")
 	}
 	return nil
@@ -389,7 +384,7 @@ func (s *Sidecar) stop(leave bool) error {
 			s.leave()
 		}
 		s.loop.submit(submission{input: node.Stopping{}})
-		s.loop.await(settleTimeout, func() bool { return s.loop.drained() && (s.loop.core.Idle() || s.dir.Check() != nil) })
+		s.loop.await(settleTimeout, func() bool { return s.loop.drained() && s.settled() })
 		s.closeErr = s.unwind()
 		if lost := s.dir.Check(); lost != nil {
 			s.closeErr = fmt.Errorf("%w; the sidecar has stopped. If the directory was moved, start one there. If it is gone, "+
@@ -418,7 +413,7 @@ func (s *Sidecar) leave() {
 		select {
 		case <-time.After(pause):
 		case <-s.loop.done:
-			return // It has halted, and the name is another's to leave with.
+			return // A copy of this runtime has halted it, and that copy must stay a member.
 		case <-ctx.Done():
 			s.log.Warn().Err(err).Msgf("no peer has this runtime's last entries, so its claims will look held until they lapse; "+
 				"start it again where it can link, or run `meshd forget %s` on a member", s.Name())
