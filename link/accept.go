@@ -66,7 +66,7 @@ func (m *Manager) PeerGone(runtime, connectionName string) {
 	if session, ok := parseNonce(connectionName); ok {
 		select {
 		case m.gone <- origin{session: session, runtime: runtime}:
-		default: // Its silence will tell.
+		default: // The link then ends by its silence.
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -17,7 +18,7 @@ var (
 	errGoodbye = errors.New("the other side closed the link")
 )
 
-// origin tells apart the peers on one connection.
+// origin identifies one of the peers that share a connection.
 type origin struct {
 	session nonce
 	// runtime is the name in the peer's certificate, on our peer port only.
@@ -43,8 +44,9 @@ type medium interface {
 	tick()
 }
 
-// Silence is counted in ticks, not read from a clock, so that time spent in the
-// Handler or in a stopped process is not held against a peer.
+// silentTicks is how many ticks make up Timing.Silence. Silence is counted in ticks,
+// not read from a clock, so that the time we spend in the Handler, or stopped, does
+// not count as a peer's silence.
 const silentTicks = 8
 
 // peer is the other end of a link, or of an attempt at one.
@@ -53,26 +55,30 @@ type peer struct {
 	// At most one of link and pending is set.
 	link    *link
 	pending *registration
-	// said is the last statement that it signed.
+	// said is its last registration or reply.
 	said *statement
 
 	pieces assembler
-	// idle counts ticks since any piece, and quiet since a frame of its link.
+	sizes  pieceSizes
+	// idle counts the ticks since any piece came from it, and quiet those since a
+	// whole frame of its link did.
 	idle, quiet int
 
 	backoff   backoff
 	notBefore time.Time
 }
 
-// link is a ready link. Only queued changes.
+// link is a ready link. Only its last two fields change.
 type link struct {
 	id         proto.LinkID
 	request    requestID
 	carrier    *carrier
 	to         origin
 	runtime    string
-	discovered bool // by the peer
+	discovered bool // the peer dialled it by discovery
 	queued     budget
+	// largestPiece is the largest that was published on a hub since the last tick.
+	largestPiece atomic.Int64
 }
 
 // carrier runs the links of one NATS connection.
@@ -83,8 +89,10 @@ type carrier struct {
 	medium  medium
 	nc      *nats.Conn
 	inbox   chan *nats.Msg
-	// pieceBytes is the size of the largest piece that the connection takes.
-	pieceBytes int
+	// overhead is what the medium adds to a piece.
+	overhead int
+	// pieceLimit falls when a piece is lost on its way through a hub.
+	pieceLimit atomic.Int64
 	// paused makes the gate refuse everyone.
 	paused bool
 	// wanted, if set, is the only runtime to link with.
@@ -98,16 +106,10 @@ type carrier struct {
 }
 
 func (m *Manager) newCarrier(ctx context.Context, kind proto.LinkKind, nc *nats.Conn, inbox chan *nats.Msg) *carrier {
-	c := &carrier{
-		m: m, kind: kind, nc: nc, inbox: inbox, pieceBytes: pieceBytes(nc, 0),
-		out: newOutbox(), peers: map[origin]*peer{},
-	}
+	c := &carrier{m: m, kind: kind, nc: nc, inbox: inbox, out: newOutbox(), peers: map[origin]*peer{}}
+	c.pieceLimit.Store(maxPieceBytes)
 	c.ctx, c.stop = context.WithCancelCause(ctx)
 	return c
-}
-
-func pieceBytes(nc *nats.Conn, overhead int) int {
-	return max(int(min(nc.MaxPayload(), maxPieceBytes))-overhead, pieceHeaderBytes+1)
 }
 
 func newInbox(pieceBytes int) chan *nats.Msg {
@@ -147,7 +149,7 @@ func (c *carrier) write(ctx context.Context) {
 	var (
 		number uint32
 		data   []byte
-		buf    = make([]byte, 0, c.pieceBytes)
+		buf    = make([]byte, 0, c.pieceBytes())
 	)
 	c.out.drain(ctx, func(p parcel) {
 		number++
@@ -155,8 +157,15 @@ func (c *carrier) write(ctx context.Context) {
 			data = nil // An idle link keeps no large buffer.
 		}
 		data = p.message.appendTo(data[:0])
-		publish := c.medium.publisher(p)
-		for piece := range split(buf, number, data, c.pieceBytes) {
+		publish, size := c.medium.publisher(p), c.pieceBytes()
+		if p.leastPieces {
+			size = min(size, leastPieceBytes)
+		}
+		// Before the pieces go, which is safe: a question about them is queued behind them.
+		for _, l := range p.links {
+			l.largestPiece.Store(max(l.largestPiece.Load(), int64(min(size, pieceHeaderBytes+len(data)))))
+		}
+		for piece := range split(buf, number, data, size) {
 			if err := publish(piece); err != nil {
 				c.m.log.Debug().Err(err).Msg("message not sent")
 				return
@@ -210,7 +219,7 @@ func (c *carrier) receive(msg *nats.Msg) {
 		p = &peer{origin: from}
 		c.peers[from] = p
 	}
-	p.idle = 0
+	p.idle, p.sizes.received = 0, max(p.sizes.received, len(piece))
 	if m, ok := parseMessage(c.assemble(p, piece)); ok {
 		c.handle(p, m)
 	}
@@ -238,6 +247,10 @@ func (c *carrier) handle(p *peer, m message) {
 		c.deliver(p.link, m.body)
 	case m.kind == kindGoodbye && ofLink:
 		c.end(p, readGoodbye(p.link.runtime, m.body))
+	case m.kind == kindAskSize && ofLink:
+		c.tellSize(p, m.body)
+	case m.kind == kindTellSize && ofLink:
+		c.takeSize(p, m.body)
 	case p.link == nil && p.pending == nil:
 		c.medium.heard(p, m.kind)
 	}
@@ -262,7 +275,8 @@ func (c *carrier) tick() {
 		gone := p.idle >= silentTicks
 		switch {
 		case p.link != nil:
-			// A peer in the middle of a long message has an excuse.
+			c.askSize(p)
+			// No frame can arrive while a long message is still coming in pieces.
 			if gone || p.quiet >= silentTicks && p.pieces.partial == nil {
 				c.sayGoodbye(p, errSilent)
 				c.end(p, errSilent)
@@ -271,7 +285,7 @@ func (c *carrier) tick() {
 			if now.After(p.pending.deadline) {
 				c.end(p, errUnanswered)
 			}
-		case gone && now.After(p.notBefore):
+		case gone && now.After(p.notBefore) && (p.sizes.doubted == 0 || p.idle > doubtTicks):
 			c.partial -= len(p.pieces.partial)
 			delete(c.peers, p.origin)
 		}

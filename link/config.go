@@ -91,7 +91,8 @@ const (
 	// maxPartialBytes bounds the half-received messages of one connection. Their
 	// buffers take up to twice as much.
 	maxPartialBytes = 64 << 20
-	// maxPieceBytes keeps a slow link audible while a large frame crosses it.
+	// maxPieceBytes is small enough that a slow link does not seem silent while a
+	// large frame crosses it.
 	maxPieceBytes = 32 << 10
 	// maxMessageBytes fits the largest frame with the ids of all its links.
 	maxMessageBytes = messageHeaderBytes + maxPeers*len(requestID{}) + proto.MaxFrameBytes

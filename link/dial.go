@@ -105,9 +105,9 @@ func causeOr(ctx context.Context, err error) error {
 	return err
 }
 
-// closeAfter closes a socket once ctx has ended and the goodbyes have had their
-// time. Nothing else frees a writer that a black hole has blocked. The returned
-// function closes it at once.
+// closeAfter closes a socket once ctx has ended and Timing.Linger has passed.
+// Only that frees a writer which is blocked because the network drops everything.
+// The returned function closes the socket at once.
 func (m *Manager) closeAfter(ctx context.Context, closeSocket func()) (closeNow func()) {
 	now, closeNow := context.WithCancel(context.Background())
 	m.wg.Go(func() {
@@ -164,8 +164,8 @@ func (m *Manager) connectFirst(ctx context.Context, addresses []string) (*tls.Co
 	case first.conn != nil:
 		return first.conn, first.address, nil
 	case foreign == len(addresses):
-		// One stranger among them proves nothing: private addresses mean
-		// different hosts on different networks.
+		// Only if all are of another mesh: a private address may lead to a
+		// different host on each network.
 		return nil, "", errForeignCertificate
 	}
 	slices.Sort(failures)
@@ -225,7 +225,7 @@ func (d *dialled) linked(p *peer) {
 func (d *dialled) ended(p *peer, cause error) {
 	d.cancel(cause)
 	if errors.Is(cause, errSilent) || errors.Is(cause, errUnanswered) {
-		d.hangUp() // Lingering for one who does not answer only delays the next attempt.
+		d.hangUp() // Waiting to say goodbye to a silent peer would only delay the next attempt.
 	}
 	m := d.carrier.m
 	if p.said != nil && p.said.Process != m.process && d.route.kind == proto.LinkDialled {

@@ -22,12 +22,12 @@ type registration struct {
 
 func (c *carrier) accepts() bool { return c.kind == proto.LinkAccepted || c.kind == proto.LinkHub }
 
-// statement returns ours. A refusal gives away no marks.
+// statement returns our registration or reply. One that refuses leaves our marks out.
 func (c *carrier) statement(request requestID, refused *proto.Error) *statement {
 	s := &statement{
 		Mesh: c.m.mesh, Request: request, Process: c.m.process,
 		MinVersion: proto.MinLinkVersion, MaxVersion: proto.LinkVersion,
-		Discovered: c.kind == proto.LinkDiscovered,
+		Discovered: c.kind == proto.LinkDiscovered, TellsSizes: true,
 	}
 	if refused != nil {
 		s.Refusal = refusalOf(refused)
@@ -41,7 +41,7 @@ func (c *carrier) statement(request requestID, refused *proto.Error) *statement 
 // register asks p for a link.
 func (c *carrier) register(p *peer, deadline time.Time) {
 	p.pending = &registration{request: newRequestID(), deadline: deadline}
-	c.out.putControl(p.origin, c.statement(p.pending.request, nil).sign(kindRegister, c.m.cfg.Signer))
+	c.putStatement(p, c.statement(p.pending.request, nil).sign(kindRegister, c.m.cfg.Signer))
 }
 
 // answer accepts or rejects a registration. One that is not signed by the
@@ -55,7 +55,7 @@ func (c *carrier) answer(p *peer, m message) {
 	p.said = theirs
 	refused := c.judge(theirs)
 	// The reply is queued first, so that no frame overtakes it.
-	c.out.putControl(p.origin, c.statement(theirs.Request, refused).sign(kindReply, c.m.cfg.Signer))
+	c.putStatement(p, c.statement(theirs.Request, refused).sign(kindReply, c.m.cfg.Signer))
 	switch {
 	case refused == nil:
 		c.open(p)
@@ -82,7 +82,7 @@ func (c *carrier) conclude(p *peer, m message) {
 		c.end(p, theirs.Refusal.asError(theirs.Greeting.Runtime))
 	default:
 		if refused := c.judge(theirs); refused != nil {
-			// The other side has accepted, and is owed the reason.
+			// The other side has accepted and takes the link for ready, so tell it why not.
 			c.out.putControl(p.origin, goodbye(theirs.Request, refused))
 			c.end(p, refused)
 			return
@@ -119,7 +119,7 @@ func (c *carrier) open(p *peer) {
 	}
 	for _, other := range c.peers {
 		if other.link != nil && other.link.runtime == p.said.Greeting.Runtime {
-			c.doubt(other, p.said)
+			c.retire(other, p.said)
 		}
 	}
 	p.pending, p.quiet, p.backoff, p.notBefore = nil, 0, backoff{}, time.Time{}
@@ -131,11 +131,12 @@ func (c *carrier) open(p *peer) {
 	c.m.up(p.link, &p.said.Greeting)
 }
 
-// doubt hurries the end of an older link to a runtime that has linked again.
-func (c *carrier) doubt(older *peer, newer *statement) {
+// retire ends an older link to a runtime that has linked again, at once or soon.
+func (c *carrier) retire(older *peer, newer *statement) {
 	switch {
 	case older.said.Process != newer.Process:
-		// It has restarted, or has a twin. Only a twin will be heard again.
+		// It has restarted, or a copy of it runs. Only in the second case will the
+		// older link be heard again, so it is given half the usual time.
 		older.idle = max(older.idle, silentTicks/2)
 	case c.kind == proto.LinkHub:
 		// A process has one session on the hub at a time.

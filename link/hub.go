@@ -3,79 +3,24 @@ package link
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"net"
-	"net/url"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
-
-	"github.com/meshd/meshd/proto"
 )
-
-// hubConfig is how to connect to the hub.
-type hubConfig struct {
-	urls string
-	// shown is urls without credentials: all that may be logged or listed.
-	shown   string
-	options []nats.Option
-}
-
-// readHubConfig checks the URLs and files. It returns nil if there is no hub.
-func readHubConfig(cfg *Config) (*hubConfig, error) {
-	var urls, shown []string
-	for text := range strings.SplitSeq(strings.Join(cfg.Hubs, ","), ",") {
-		if text = strings.TrimSpace(text); text == "" {
-			continue
-		}
-		if !strings.Contains(text, "://") {
-			text = "nats://" + text
-		}
-		// Neither the text nor the parser's error is quoted: both may hold a
-		// password. One with a bare slash in it would pass for host and path.
-		u, err := url.Parse(text)
-		if err != nil || u.Hostname() == "" || !slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme) ||
-			u.User == nil && strings.Contains(text, "@") {
-			return nil, proto.FieldErrorf(proto.InvalidRequest, "hub",
-				"URL %d is not valid; write nats://host:port or tls://host:port, and percent-encode a password", len(urls)+1)
-		}
-		urls, shown = append(urls, text), append(shown, u.Scheme+"://"+u.Host)
-	}
-	if len(urls) == 0 {
-		return nil, nil
-	}
-	h := &hubConfig{urls: strings.Join(urls, ","), shown: strings.Join(shown, ",")}
-	if cfg.HubCreds != "" {
-		h.options = append(h.options, nats.UserCredentials(cfg.HubCreds))
-	}
-	if cfg.HubCA != "" {
-		h.options = append(h.options, nats.RootCAs(cfg.HubCA))
-	}
-	if (cfg.HubCert == "") != (cfg.HubKey == "") {
-		return nil, proto.FieldErrorf(proto.InvalidRequest, "hub", "give both --hub-cert and --hub-key, or neither")
-	}
-	if cfg.HubCert != "" {
-		h.options = append(h.options, nats.ClientCert(cfg.HubCert, cfg.HubKey))
-	}
-	// Each option reads its file, so a bad one stops the start.
-	for _, option := range h.options {
-		if err := option(new(nats.Options)); err != nil {
-			return nil, proto.FieldErrorf(proto.InvalidRequest, "hub",
-				"%v; check --hub-creds, --hub-ca, --hub-cert and --hub-key, or forget the stored ones with --hub none", err)
-		}
-	}
-	return h, nil
-}
 
 func (m *Manager) keepMeeting(h *hubConfig) {
 	m.whileUnpaused(m.ctx, func(ctx context.Context) {
-		var b backoff
+		// Counted apart, so that one rejection after an outage does not bring the longest pause.
+		var failures, rejections backoff
 		for ctx.Err() == nil {
-			err := hubError(causeOr(ctx, m.useHub(ctx, h)))
+			err, b := hubError(causeOr(ctx, m.useHub(ctx, h))), &failures
+			if _, rejected := rejection(err); rejected {
+				b = &rejections
+			}
 			m.noteFailure(&m.hubStatus, err)
 			sleep(ctx, b.next(m.timing, err))
 		}
@@ -92,7 +37,8 @@ func (m *Manager) useHub(ctx context.Context, h *hubConfig) error {
 
 	changed := make(chan struct{}, 1)
 	notify := func(*nats.Conn) { signal(changed) }
-	nc, err := nats.Connect(h.urls, append(slices.Clone(h.options),
+	var attempts reconnects
+	nc, err := h.connect(
 		nats.Name("meshd"), nats.NoEcho(), nats.SetCustomDialer(dialer), nats.SkipHostLookup(),
 		nats.Timeout(m.timing.Silence/2), nats.FlusherTimeout(m.timing.Silence), nats.ReconnectOnFlusherError(),
 		// Pings only give the dialer's watchdog something to hear. On a slow
@@ -100,15 +46,20 @@ func (m *Manager) useHub(ctx context.Context, h *hubConfig) error {
 		nats.PingInterval(m.timing.Silence/4), nats.MaxPingsOutstanding(math.MaxInt32),
 		nats.MaxReconnects(-1), nats.ReconnectBufSize(-1),
 		nats.CustomReconnectDelay(func(rounds int) time.Duration { return (&backoff{failures: rounds - 1}).next(m.timing, nil) }),
-		nats.ReconnectHandler(notify), nats.ClosedHandler(notify),
+		nats.ReconnectErrHandler(func(nc *nats.Conn, err error) {
+			if lasting := attempts.failed(nc, err); lasting != nil {
+				cancel(lasting)
+			}
+		}),
+		nats.ReconnectHandler(func(nc *nats.Conn) { attempts = reconnects{}; notify(nc) }), nats.ClosedHandler(notify),
 		nats.DisconnectErrHandler(func(nc *nats.Conn, _ error) { notify(nc) }),
 		nats.ErrorHandler(func(nc *nats.Conn, sub *nats.Subscription, err error) {
-			if errors.Is(err, nats.ErrPermissionViolation) {
+			if errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, nats.ErrMaxSubscriptionsExceeded) {
 				cancel(err)
 			}
 			m.logAsyncError(nc, sub, err)
 		}),
-	)...)
+	)
 	if err != nil {
 		return err
 	}
@@ -135,18 +86,43 @@ func (m *Manager) useHub(ctx context.Context, h *hubConfig) error {
 	return context.Cause(ctx)
 }
 
-// hubError makes a rejection of what only the user can put right.
-func hubError(err error) error {
-	switch {
-	case errors.Is(err, nats.ErrPermissionViolation):
-		return proto.Errorf(proto.Unauthorized, "the hub denies a subject; allow this user to publish and subscribe to meshd.>")
-	case errors.Is(err, nats.ErrAuthorization), errors.Is(err, nats.ErrAuthExpired),
-		errors.Is(err, nats.ErrAuthRevoked), errors.Is(err, nats.ErrAccountAuthExpired):
-		return proto.Errorf(proto.Unauthorized, "the hub refused our credentials; check --hub-creds, or the user in --hub")
-	case errors.Is(err, nats.ErrTLS):
-		return fmt.Errorf("%w; check --hub-ca, --hub-cert and --hub-key", err)
+// connect connects in whichever way the hub expects. Most servers greet first and
+// then begin TLS; others wait for the handshake, and no URL says which. Where TLS is
+// certain the handshake is tried first, because that fails without a wait.
+func (h *hubConfig) connect(options ...nats.Option) (*nats.Conn, error) {
+	options = slices.Concat(h.options, options)
+	handshakeFirst := append(slices.Clone(options), nats.TLSHandshakeFirst())
+	if h.secure && !h.websocket {
+		if nc, err := nats.Connect(h.urls, handshakeFirst...); err == nil || hubRejects(err) {
+			return nc, err
+		}
 	}
-	return err
+	nc, err := nats.Connect(h.urls, options...)
+	if saidNothing(err) && !h.secure && !h.websocket {
+		if nc, err := nats.Connect(h.urls, handshakeFirst...); err == nil || hubRejects(err) {
+			return nc, err
+		}
+	}
+	return nc, err
+}
+
+// reconnects watches the NATS client's attempts to reconnect, which it would repeat
+// for ever and in silence. Its methods are called from one goroutine.
+type reconnects struct {
+	failures int
+	// lasting is a failure that the same attempt will meet again.
+	lasting error
+}
+
+// failed returns a lasting failure once every node has been tried.
+func (r *reconnects) failed(nc *nats.Conn, err error) error {
+	if hubRejects(err) || saidNothing(err) || spokeFirst(err) {
+		r.lasting = err
+	}
+	if r.failures++; r.failures < len(nc.Servers()) {
+		return nil
+	}
+	return r.lasting
 }
 
 // hubDialer keeps hold of the NATS client's current socket, to close it when

@@ -14,7 +14,7 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// Why we end links. The other side is told.
+// The reasons for which we end a link. The other side is sent the reason.
 var (
 	errPaused  = proto.Errorf(proto.Reconfiguring, "links are paused; `meshd link resume` on the paused runtime brings them back")
 	errRemoved = proto.Errorf(proto.Reconfiguring, "the link was removed; `meshd link add` on the dialling runtime brings it back")
@@ -49,8 +49,8 @@ type Manager struct {
 	discovery discovery
 }
 
-// term is the time between one Pause or Resume and the next. No connection
-// outlives its term.
+// term is the time between one Pause or Resume and the next. Every connection is
+// closed when the term in which it was made ends.
 type term struct {
 	ctx    context.Context
 	end    context.CancelCauseFunc
@@ -128,7 +128,7 @@ func (m *Manager) setPaused(paused bool) {
 	m.term.end(errPaused)
 	m.beginTerm(paused)
 	for _, l := range m.ready {
-		l.carrier.stop(errPaused) // Now, and not when the term's end reaches it.
+		l.carrier.stop(errPaused) // The term's end would stop it too, but only after Pause has returned.
 	}
 	if !paused {
 		for _, r := range m.routes {
@@ -196,7 +196,7 @@ func (m *Manager) Send(ids []proto.LinkID, f *proto.Frame) {
 				hub, shared.to = l.carrier, l.to
 			}
 			shared.message.ids = append(shared.message.ids, l.request)
-			shared.charged = append(shared.charged, &l.queued)
+			shared.charged, shared.links = append(shared.charged, &l.queued), append(shared.links, l)
 		default:
 			l.carrier.out.put(parcel{
 				to: l.to, charged: []*budget{&l.queued},
@@ -236,7 +236,7 @@ func (m *Manager) down(l *link, cause error) {
 	m.cfg.Handler.Down(l.id, errors.Is(cause, errPaused) || errors.Is(cause, errRemoved))
 }
 
-// logAsyncError replaces the NATS client's habit of printing to standard error.
+// logAsyncError logs what the NATS client would otherwise print to standard error.
 func (m *Manager) logAsyncError(_ *nats.Conn, _ *nats.Subscription, err error) {
 	m.log.Debug().Err(err).Msg("link connection reported an error")
 }

@@ -18,41 +18,45 @@ var errNobodyMet = errors.New("connected to the hub; no other runtime is linked 
 
 // meeting is the medium of one session on a hub.
 //
-// A session says hello to everyone until it has a link. Of two that hear each
-// other and have none, the lower registers and the higher asks it to. Once
-// linked it says no more hellos: now and then it sends a frame to everyone
-// instead of to one, and so is heard by any that it missed.
+// A session says hello to everyone until it has a link. When two sessions without
+// a link between them hear each other, the one with the lower id registers, and the
+// other asks it to with a hello. A session that has a link says no more hellos.
+// Instead it now and then publishes a frame to everyone, so that any session that
+// it has missed hears it.
 type meeting struct {
 	carrier *carrier
 	session nonce
 	prefix  string
 
-	// Of the goroutine that reads:
+	// Used only by the goroutine that reads:
 	opener    *opener
 	hellos    backoff
 	nextHello time.Time
 
-	// Of the one that writes:
+	// Used only by the one that writes:
 	sealer    *sealer
 	lastToAll time.Time
 }
 
 // meet runs one session, until ctx ends or the connection is lost.
 func (m *Manager) meet(ctx context.Context, nc *nats.Conn, shown string, lost <-chan struct{}) error {
-	if payload := nc.MaxPayload(); payload < minHubPayload {
-		return proto.Errorf(proto.TooLarge, "the hub's max_payload is %d bytes; raise it to %d or more", payload, minHubPayload)
+	// The limit of our user or account comes after the server's greeting.
+	if err := m.roundTrip(ctx, nc); err != nil {
+		return err
 	}
-	size := pieceBytes(nc, envelopeBytes)
-	c := m.newCarrier(ctx, proto.LinkHub, nc, newInbox(size))
+	payload := nc.MaxPayload()
+	if payload < minHubPayload {
+		return proto.Errorf(proto.TooLarge, "the hub's max_payload is %d bytes; raise it to %d or more, for the server, the account and the user", payload, minHubPayload)
+	}
+	c := m.newCarrier(ctx, proto.LinkHub, nc, newInbox(int(min(payload, maxPieceBytes))))
 	defer c.stop(nil)
 	session := newNonce()
 	h := &meeting{
 		carrier: c, session: session, prefix: hubPrefix(m.cfg.Secret),
 		opener: newOpener(m.cfg.Secret), sealer: newSealer(m.cfg.Secret, session),
 	}
-	c.medium, c.address, c.pieceBytes = h, shown, size
+	c.medium, c.address, c.overhead = h, shown, envelopeBytes
 
-	m.noteFailure(&m.hubStatus, errNobodyMet)
 	// One channel for both keeps each sender's messages in order.
 	for _, to := range []origin{{}, {session: session}} {
 		sub, err := nc.ChanSubscribe(h.subject(to), c.inbox)
@@ -61,8 +65,26 @@ func (m *Manager) meet(ctx context.Context, nc *nats.Conn, shown string, lost <-
 		}
 		defer sub.Unsubscribe() //nolint:errcheck // It fails only if the connection is closed already.
 	}
+	if err := m.roundTrip(ctx, nc); err != nil {
+		return err
+	}
+	m.noteFailure(&m.hubStatus, errNobodyMet)
 	h.tick()
 	return c.run(lost)
+}
+
+// roundTrip waits until the hub has answered all that it was sent, and returns its
+// rejection of any of that.
+func (m *Manager) roundTrip(ctx context.Context, nc *nats.Conn) error {
+	waiting, cancel := context.WithTimeout(ctx, m.timing.Silence)
+	defer cancel()
+	if nc.FlushWithContext(waiting) != nil {
+		return causeOr(ctx, errLost)
+	}
+	if err := nc.LastError(); hubRejects(err) {
+		return err
+	}
+	return nil
 }
 
 func (h *meeting) subject(to origin) string {
@@ -103,9 +125,13 @@ func (h *meeting) heard(p *peer, kind messageKind) {
 	}
 }
 
-func (h *meeting) linked(*peer) { h.hellos = backoff{} }
+func (h *meeting) linked(p *peer) {
+	h.hellos = backoff{}
+	h.carrier.settleSize(p)
+}
 
 func (h *meeting) ended(p *peer, cause error) {
+	p.sizes.linkedBefore = true
 	p.notBefore = time.Now().Add(p.backoff.next(h.carrier.m.timing, cause))
 }
 

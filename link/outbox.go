@@ -9,7 +9,7 @@ import (
 // budget counts the queued bytes of one link.
 type budget struct{ used atomic.Int64 }
 
-// cost adds a parcel's own weight, so that tiny ones are bounded too.
+// cost adds a parcel's own size in memory, so that the number of tiny ones is bounded too.
 func cost(body []byte) int64 { return int64(len(body)) + 256 }
 
 func (b *budget) take(body []byte) bool {
@@ -27,16 +27,22 @@ type parcel struct {
 	// to is zero for everyone on a hub.
 	to      origin
 	message message
+	// charged are the budgets that it counts against until it is written.
 	charged []*budget
+	// links are those on a hub that it is a frame for.
+	links []*link
+	// leastPieces has it sent in pieces that pass any hub.
+	leastPieces bool
 }
 
-// outbox stands between those who must not block and a connection that may.
+// outbox queues parcels for a connection, so that senders never wait for the network.
 type outbox struct {
 	mu      sync.Mutex
 	parcels []parcel
 	closed  bool
 	wake    chan struct{}
-	// control pays for all but frames, so that a full link can still say goodbye.
+	// control is the budget of all messages but frames, so that a link whose own
+	// budget is used up can still say goodbye.
 	control budget
 }
 
@@ -51,9 +57,12 @@ func (o *outbox) put(p parcel) {
 	signal(o.wake)
 }
 
-func (o *outbox) putControl(to origin, m message) {
-	if o.control.take(m.body) {
-		o.put(parcel{to: to, message: m, charged: []*budget{&o.control}})
+func (o *outbox) putControl(to origin, m message) { o.putControlParcel(parcel{to: to, message: m}) }
+
+func (o *outbox) putControlParcel(p parcel) {
+	if o.control.take(p.message.body) {
+		p.charged = []*budget{&o.control}
+		o.put(p)
 	}
 }
 

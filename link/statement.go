@@ -20,11 +20,14 @@ type statement struct {
 	Greeting   proto.Greeting `msgpack:"gr"`
 	// Discovered says that nobody configured the link, so its dialer may drop it.
 	Discovered bool `msgpack:"di,omitempty"`
+	// TellsSizes says that it answers kindAskSize.
+	TellsSizes bool `msgpack:"ts,omitempty"`
 	// Refusal makes a reply a rejection.
 	Refusal *refusal `msgpack:"no,omitempty"`
 }
 
-// signedBytes keeps a registration from passing for a reply, or for an entry.
+// signedBytes puts the kind under the signature, so that a registration cannot be
+// passed off as a reply, or as an entry.
 func signedBytes(kind messageKind, body []byte) []byte {
 	return append(append([]byte("meshd/1/link/"), byte(kind)), body...)
 }
@@ -72,7 +75,7 @@ func printable(text string) string {
 	}, text[:min(len(text), maxTextBytes)])
 }
 
-// rejection returns the refusal in err, unless it is one that passes by itself.
+// rejection returns the refusal in err, if any, and whether it lasts until a user acts.
 func rejection(err error) (*proto.Error, bool) {
 	refused, ok := errors.AsType[*proto.Error](err)
 	if !ok {

@@ -9,8 +9,8 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// refusalNote is the last rejection, ours or theirs, of a runtime that has no
-// route to show it on.
+// refusalNote is the last rejection between us and a runtime that we do not dial,
+// and that therefore has no row of its own.
 type refusalNote struct {
 	row proto.Link
 	key proto.Key

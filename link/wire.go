@@ -26,8 +26,8 @@ func parseNonce(text string) (nonce, bool) {
 	return nonce(data), true
 }
 
-// requestID names a registration, and then the link that it opened. Whatever
-// was meant for an earlier link of the same two runtimes names another.
+// requestID names a registration, and then the link that it opened. A message
+// for an earlier link of the same two runtimes has another id, and is ignored.
 type requestID [8]byte
 
 func newRequestID() (id requestID) {
@@ -44,6 +44,8 @@ const (
 	kindReply    messageKind = 'A' // a signed statement
 	kindFrame    messageKind = 'F' // a proto.Frame
 	kindGoodbye  messageKind = 'G' // a refusal, or nothing
+	kindAskSize  messageKind = 'Q' // the size of a piece that was sent (4)
+	kindTellSize messageKind = 'S' // that size (4), and that of the largest piece received (4)
 )
 
 // message is what two ends say to each other:
@@ -103,7 +105,7 @@ func split(buf []byte, number uint32, data []byte, size int) iter.Seq[[]byte] {
 			buf = append(buf[:0], pieceFormat)
 			buf = binary.BigEndian.AppendUint32(buf, number)
 			buf = binary.BigEndian.AppendUint32(buf, uint32(len(data))) // At most maxMessageBytes.
-			buf = binary.BigEndian.AppendUint32(buf, uint32(offset))    // Less than that.
+			buf = binary.BigEndian.AppendUint32(buf, uint32(offset))    // Less than the length.
 			buf = append(buf, data[offset:min(offset+room, len(data))]...)
 			if !yield(buf) {
 				return
@@ -112,7 +114,7 @@ func split(buf []byte, number uint32, data []byte, size int) iter.Seq[[]byte] {
 	}
 }
 
-// assembler joins one sender's pieces. A lost piece loses its message alone.
+// assembler joins one sender's pieces. If one is lost, only its own message is.
 type assembler struct {
 	number  uint32
 	partial []byte

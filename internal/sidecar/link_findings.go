@@ -25,7 +25,7 @@ func linkFindings(self string, links []proto.Link) (findings []proto.Finding) {
 		if l.State != proto.LinkRejected {
 			continue
 		}
-		// A stranger at our port is worth a word. Being turned away is worse.
+		// It is only a warning if nobody configured the link here.
 		severity := proto.SeverityError
 		if l.Kind == proto.LinkAccepted || l.Kind == proto.LinkDiscovered {
 			severity = proto.SeverityWarning
@@ -48,6 +48,10 @@ func linkRemedy(code proto.Code) string {
 		return "A data directory was copied. Stop one of the two sidecars and run `meshd repair --new-identity` on it."
 	case proto.ProtocolMismatch:
 		return "Upgrade meshd on the older of the two runtimes."
+	case proto.HubUntrusted, proto.Unauthorized:
+		return "Do what the message says. A changed file or hub is tried within 30 s. To change a flag, run `meshd stop`, then `meshd serve` with that flag."
+	case proto.HubLimit, proto.TooLarge:
+		return "Raise the limit in the hub's configuration and reload it. The hub is tried again within 30 s."
 	default:
 		return "Mend what the message names; the link is tried again within 30 s."
 	}
