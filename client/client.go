@@ -16,6 +16,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	neturl "net/url"
 	"strings"
@@ -75,7 +76,8 @@ func WithName(name string) Option { return func(o *nats.Options) { o.Name = name
 func WithDialTimeout(d time.Duration) Option { return func(o *nats.Options) { o.Timeout = d } }
 
 // Connect connects to the sidecar at url, or at [DefaultURL] if url is empty.
-// It fails with [ErrNoSidecar] or [proto.Unauthorized].
+// It fails with [ErrNoSidecar] or [proto.Unauthorized]. If the system forbids the
+// connection, as a sandbox may, the error also matches [fs.ErrPermission].
 //
 // If the sidecar restarts, the client reconnects. Requests made meanwhile fail
 // with [ErrNoSidecar]; none is kept to be sent later.
@@ -117,6 +119,9 @@ func connectError(url string, err error) error {
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		err = op.Err
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w at %s, because this process may not connect (%w); if it runs in a sandbox, allow it that address or run it outside", ErrNoSidecar, redact(url), err)
 	}
 	return fmt.Errorf("%w at %s: %w", ErrNoSidecar, redact(url), err)
 }

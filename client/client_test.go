@@ -4,10 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"net"
+	"os"
 	"reflect"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -208,56 +211,100 @@ func TestCloseEndsRequestsAndLeavesABorrowedConnection(t *testing.T) {
 	check(t, conn.Flush())
 }
 
-func TestACancelledClaimIsWithdrawnOnlyOnceItIsSeenWaiting(t *testing.T) {
+// cancelledClaim is a waiting claim whose context has ended, as its sidecar sees it.
+type cancelledClaim struct {
+	*testing.T
+	requests <-chan *nats.Msg
+	claim    *nats.Msg
+	id       string
+	done     <-chan result
+}
+
+func cancelClaim(t *testing.T) cancelledClaim {
 	s := startServer(t, "")
 	_, requests := listen(t, s)
-	c := connect(t, s.ClientURL())
-	cancelled := func() (claim *nats.Msg, id string, done <-chan result) {
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		done = begin(ctx, c, waitingClaim())
-		claim = receive(t, requests)
-		var req proto.ClaimRequest
-		check(t, json.Unmarshal(claim.Data, &req))
-		return claim, req.RequestID, done
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	done := begin(ctx, connect(t, s.ClientURL()), waitingClaim())
+	claim := receive(t, requests)
+	var req proto.ClaimRequest
+	if check(t, json.Unmarshal(claim.Data, &req)); req.RequestID == "" {
+		t.Fatal("the claim has no request id")
 	}
-	show := func(claims ...proto.Claim) {
-		t.Helper()
-		look := receive(t, requests)
-		if look.Subject != proto.SubjectState {
-			t.Fatalf("%s came before the claim was seen waiting", look.Subject)
+	return cancelledClaim{t, requests, claim, req.RequestID, done}
+}
+
+func (c cancelledClaim) expectRelease(ifWaiting bool) *nats.Msg {
+	c.Helper()
+	msg := receive(c.T, c.requests)
+	var got proto.ReleaseRequest
+	check(c.T, json.Unmarshal(msg.Data, &got))
+	if msg.Subject != proto.SubjectRelease || got != (proto.ReleaseRequest{Session: "s1", RequestID: c.id, Require: proto.RequireLocal, IfWaiting: ifWaiting}) {
+		c.Fatalf("got %s %s", msg.Subject, msg.Data)
+	}
+	return msg
+}
+
+func refuse(t *testing.T, msg *nats.Msg, err *proto.Error) {
+	check(t, msg.RespondMsg(&nats.Msg{Data: must(json.Marshal(proto.ErrorReply{Error: err})), Header: nats.Header{"Nats-Service-Error-Code": {"400"}}}))
+}
+
+func TestACancellationThatOvertakesItsClaimIsRepeated(t *testing.T) {
+	c := cancelClaim(t)
+	refuse(t, c.expectRelease(true), &proto.Error{Code: proto.NotFound})
+	// An earlier claim with the same request id proves nothing about this one.
+	check(t, c.expectRelease(true).Respond([]byte(`{"claim":{"state":"released","reason":"withdrawn"}}`)))
+	release := c.expectRelease(true)
+	refuse(t, c.claim, &proto.Error{Code: proto.NotHeld})
+	check(t, release.Respond([]byte(`{"claim":{"state":"released","reason":"withdrawn"}}`)))
+	if r := receive(t, c.done); !errors.Is(r.err, context.Canceled) || strings.Contains(r.err.Error(), "may still") {
+		t.Fatalf("got %v", r.err)
+	}
+}
+
+func TestAGrantThatComesBeforeTheCancellationIsReturned(t *testing.T) {
+	c := cancelClaim(t)
+	release := c.expectRelease(true)
+	for _, msg := range []*nats.Msg{c.claim, release} {
+		check(t, msg.Respond([]byte(`{"claim":{"id":"c-1","state":"held"}}`)))
+	}
+	if r := receive(t, c.done); r.err != nil || r.reply.(*proto.ClaimReply).Claim.ID != "c-1" {
+		t.Fatalf("got %+v", r)
+	}
+}
+
+func TestOnAnOlderSidecarOnlyAClaimThatIsSeenWaitingIsReleased(t *testing.T) {
+	c := cancelClaim(t)
+	for _, shown := range [][]proto.Claim{
+		{{Runtime: "alpha", RequestID: c.id, State: proto.Held}, {Runtime: "beta", RequestID: c.id, State: proto.Waiting}},
+		{{Runtime: "alpha", RequestID: c.id, State: proto.Waiting}},
+	} {
+		refuse(t, c.expectRelease(true), &proto.Error{Code: proto.InvalidRequest, Field: "if_waiting"})
+		// The claims are on the second page.
+		check(t, receive(t, c.requests).Respond([]byte(`{"runtime":"alpha","next":"more"}`)))
+		look := receive(t, c.requests)
+		if look.Subject != proto.SubjectState || !strings.Contains(string(look.Data), `"cursor":"more"`) {
+			t.Fatalf("got %s %s", look.Subject, look.Data)
 		}
-		check(t, look.Respond(must(json.Marshal(proto.StateReply{Runtime: "alpha", Claims: claims}))))
+		check(t, look.Respond(must(json.Marshal(proto.StateReply{Runtime: "alpha", Claims: shown}))))
 	}
+	check(t, c.expectRelease(false).Respond([]byte(`{}`)))
+	if r := receive(t, c.done); !errors.Is(r.err, context.Canceled) {
+		t.Fatalf("got %v", r.err)
+	}
+}
 
-	_, id, done := cancelled()
-	show() // not yet stored
-	show(proto.Claim{Runtime: "alpha", RequestID: id, State: proto.Waiting})
-	release := receive(t, requests)
-	if id == "" || release.Subject != proto.SubjectRelease || !strings.Contains(string(release.Data), id) {
-		t.Fatalf("got %s %s for the request id %q", release.Subject, release.Data, id)
-	}
-	check(t, release.Respond([]byte(`{}`)))
-	if r := receive(t, done); !errors.Is(r.err, context.Canceled) {
-		t.Fatalf("a waiter: %v", r.err)
-	}
+type forbiddenDialer struct{ syscall.Errno }
 
-	claim, id, done := cancelled()
-	held := proto.Claim{Runtime: "alpha", RequestID: id, State: proto.Held}
-	show(held)
-	check(t, claim.Respond([]byte(`{"claim":{"id":"c-1"}}`)))
-	for {
-		select {
-		case r := <-done:
-			if r.err != nil || r.reply.(*proto.ClaimReply).Claim.ID != "c-1" {
-				t.Fatalf("a grant that came first: %+v", r)
-			}
-			return
-		case look := <-requests:
-			if look.Subject != proto.SubjectState {
-				t.Fatalf("a held claim was followed by %s", look.Subject)
-			}
-			check(t, look.Respond(must(json.Marshal(proto.StateReply{Runtime: "alpha", Claims: []proto.Claim{held}}))))
+func (d forbiddenDialer) Dial(network, _ string) (net.Conn, error) {
+	return nil, &net.OpError{Op: "dial", Net: network, Err: os.NewSyscallError("connect", d.Errno)}
+}
+
+func TestAForbiddenSocketIsToldFromAMissingSidecar(t *testing.T) {
+	for _, errno := range []syscall.Errno{syscall.EPERM, syscall.EACCES} {
+		_, err := client.Connect("", func(o *nats.Options) { o.CustomDialer = forbiddenDialer{errno} })
+		if !errors.Is(err, errno) || !errors.Is(err, fs.ErrPermission) || !strings.Contains(err.Error(), "sandbox") {
+			t.Errorf("got %v", err)
 		}
 	}
 }

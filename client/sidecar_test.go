@@ -93,3 +93,30 @@ func TestACancelledWaiterLeavesTheQueue(t *testing.T) {
 		t.Fatalf("after: %+v", after)
 	}
 }
+
+func TestACancellationEndsOnlyTheWaitThatItsRequestBegan(t *testing.T) {
+	url, stop := startSidecar()
+	defer stop()
+	c := connect(t, url)
+	claim := func(session, requestID string) <-chan result {
+		req := waitingClaim()
+		req.Session, req.RequestID = session, requestID
+		return begin(t.Context(), c, req)
+	}
+	cancel := func(session, requestID string, want proto.ClaimState) {
+		t.Helper()
+		if got := must(c.Release(t.Context(), proto.ReleaseRequest{Session: session, RequestID: requestID, IfWaiting: true})).Claim; got.State != want {
+			t.Fatalf("cancelling %s: %+v", requestID, got)
+		}
+	}
+	written := must(c.Watch(t.Context(), proto.ClaimAcquired, proto.ClaimRenewed))
+	check(t, receive(t, claim("holder", "granted")).err)
+	for _, id := range []string{"first", "joined"} {
+		claim("s1", id)
+		for receive(t, written).RequestID != id {
+		}
+	}
+	cancel("holder", "granted", proto.Held)
+	cancel("s1", "joined", proto.Waiting)
+	cancel("s1", "first", proto.Released)
+}

@@ -3,17 +3,20 @@ package client
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/meshd/meshd/proto"
 )
 
 const (
-	// withdrawTimeout outlasts a round, so a claim that does not wait is
-	// answered within it.
+	// withdrawTimeout is longer than a round, so that a claim which is granted
+	// instead of withdrawn is answered within it.
 	withdrawTimeout = proto.RoundTimeout + time.Second
-	withdrawRetry   = 20 * time.Millisecond
+	// withdrawAgain is the first pause before a cancellation is repeated.
+	withdrawAgain = 50 * time.Millisecond
 )
 
 type answer struct {
@@ -46,38 +49,36 @@ func (c *Client) waitForClaim(ctx context.Context, req proto.ClaimRequest) (prot
 
 	bounded, cancel := context.WithTimeout(detached, withdrawTimeout)
 	defer cancel()
-	for !c.withdraw(bounded, &req) {
+	withdrawn := fmt.Errorf("the claim was withdrawn: %w", ctx.Err())
+	release := proto.ReleaseRequest{Session: req.Session, RequestID: req.RequestID, Require: proto.RequireLocal, IfWaiting: true}
+	// One release is enough unless it overtakes the claim, which travels on another
+	// subject. Only the claim's own answer shows that it did not.
+	for pause := withdrawAgain; ; pause *= 2 {
+		_, err := c.Release(bounded, release)
+		if refusal, ok := errors.AsType[*proto.Error](err); ok && refusal.Field == "if_waiting" && c.releaseIfSeenWaiting(bounded, release) {
+			return nil, nil, withdrawn
+		}
 		select {
 		case a := <-answered:
+			if errors.Is(a.err, proto.NotHeld) {
+				return nil, nil, withdrawn
+			}
 			return a.reply, a.raw, a.err
 		case <-bounded.Done():
 			return nil, nil, fmt.Errorf("%w, and the claim may still be waiting; release it by its request id %s", ctx.Err(), req.RequestID)
-		case <-time.After(withdrawRetry):
+		case <-time.After(pause):
 		}
 	}
-	return nil, nil, fmt.Errorf("the claim was withdrawn: %w", ctx.Err())
 }
 
-// withdraw releases req's claim if it is seen waiting. It looks first, because
-// req may have renewed a claim that the session already held and relies on.
-func (c *Client) withdraw(ctx context.Context, req *proto.ClaimRequest) bool {
-	page := proto.StateRequest{Session: req.Session}
-	if len(req.Paths) > 0 {
-		page.Path = req.Paths[0]
+// releaseIfSeenWaiting is for sidecars that do not know if_waiting. It looks first,
+// because the request may have renewed a claim that the session relies on.
+func (c *Client) releaseIfSeenWaiting(ctx context.Context, release proto.ReleaseRequest) bool {
+	own, _ := OwnClaims(ctx, c.State, proto.StateRequest{Session: release.Session}) // the caller tries again
+	if !slices.ContainsFunc(own, func(c proto.Claim) bool { return c.State == proto.Waiting && c.RequestID == release.RequestID }) {
+		return false
 	}
-	for {
-		state, err := c.State(ctx, page)
-		if err != nil {
-			return false
-		}
-		for _, claim := range state.Claims {
-			if claim.State == proto.Waiting && claim.Runtime == state.Runtime && claim.RequestID == req.RequestID {
-				_, err := c.Release(ctx, proto.ReleaseRequest{Session: req.Session, RequestID: req.RequestID, Require: proto.RequireLocal})
-				return err == nil
-			}
-		}
-		if page.Cursor = state.Next; page.Cursor == "" {
-			return false
-		}
-	}
+	release.IfWaiting = false
+	_, err := c.Release(ctx, release)
+	return err == nil
 }
