@@ -110,6 +110,7 @@ linters:
           files: ["${base-path}/internal/broker/*.go", "!$test"]
           allow:
             - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/internal/budget$
             - github.com/meshd/meshd/internal/datadir$
           deny: *module
         api:
@@ -117,6 +118,28 @@ linters:
           files: ["${base-path}/internal/api/*.go", "!$test"]
           allow:
             - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/internal/budget$
+            - github.com/meshd/meshd/internal/wire$
+          deny: *module
+        budget:
+          list-mode: lax
+          files: ["${base-path}/internal/budget/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+          deny: *module
+        wire:
+          list-mode: lax
+          files: ["${base-path}/internal/wire/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+          deny: *module
+        agent:
+          list-mode: lax
+          files: ["${base-path}/internal/agent/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/client$
+            - github.com/meshd/meshd/internal/wire$
           deny: *module
         client:
           list-mode: lax
@@ -144,6 +167,7 @@ linters:
           files: ["${base-path}/internal/sidecar/*.go", "!$test"]
           allow:
             - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/internal/budget$
             - github.com/meshd/meshd/catchup$
             - github.com/meshd/meshd/fold$
             - github.com/meshd/meshd/internal/api$
@@ -159,7 +183,7 @@ linters:
           allow:
             - github.com/meshd/meshd/proto$
             - github.com/meshd/meshd/client$
-            - github.com/meshd/meshd/internal/api$
+            - github.com/meshd/meshd/internal/agent$
             - github.com/meshd/meshd/internal/datadir$
             - github.com/meshd/meshd/internal/guard$
             - github.com/meshd/meshd/internal/runner$

@@ -3,13 +3,14 @@ package main
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
 	"github.com/meshd/meshd/client"
-	"github.com/meshd/meshd/internal/api"
+	mcpagent "github.com/meshd/meshd/internal/agent"
 	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/proto"
 )
@@ -47,7 +48,7 @@ func (a *app) serveMCP(ctx context.Context) error {
 	defer stop()
 	caller := &mcpCaller{app: a, running: ctx}
 	defer caller.close()
-	err := api.NewMCPServer(api.MCPConfig{
+	err := mcpagent.NewServer(mcpagent.Config{
 		Caller:  caller,
 		Session: session,
 		Version: build().Version,
@@ -78,7 +79,7 @@ func (m *mcpCaller) Do(ctx context.Context, req proto.Request) (reply proto.Repl
 	if err == nil {
 		reply, err = c.Do(ctx, req)
 	}
-	if errors.Is(err, client.ErrNoSidecar) {
+	if errors.Is(err, client.ErrNoSidecar) && !errors.Is(err, fs.ErrPermission) {
 		return nil, errors.New(m.app.explain(err))
 	}
 	return reply, err

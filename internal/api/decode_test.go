@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshd/meshd/internal/wire"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -66,6 +67,9 @@ var refused = []struct {
 	{"text for flag", "mesh.events", `{"latest":"yes"}`, proto.InvalidRequest, "latest", "true or false"},
 	{"half a pair", "mesh.send", `{"body":"\ud83d!"}`, proto.InvalidRequest, "body", "half of a character"},
 	{"the other half", "mesh.claim", `{"paths":["\ude00"]}`, proto.InvalidRequest, "paths", "half of a character"},
+	{"half a pair in a name", "mesh.claim", `{"\ude00":1}`, proto.InvalidRequest, "", "half of a character"},
+	{"a list in a list", "mesh.claim", `{"paths":["a",["b"]]}`, proto.InvalidRequest, "paths", "a list with a list"},
+	{"text for a number", "mesh.state", `{"limit":"5"}`, proto.InvalidRequest, "limit", "is a string; give a whole number"},
 	{"Latin-1", "mesh.claim", "{\"note\":\"caf\xe9\"}", proto.InvalidRequest, "", "not UTF-8 text, at byte 13"},
 	{"UTF-16", "mesh.state", "\xff\xfe{\x00}\x00", proto.InvalidRequest, "", "UTF-16"},
 	{"two objects", "mesh.state", `{} {"limit":1}`, proto.InvalidRequest, "", "follows the request's object"},
@@ -130,8 +134,8 @@ func FuzzRequest(f *testing.F) {
 		if refusal != nil && (refusal.Code != proto.InvalidRequest && refusal.Code != proto.TooLarge || len(refusal.Message) > 2048) {
 			t.Fatalf("refused with %.3000v", refusal)
 		}
-		if fromQuery, refusal := op.decodeQuery(string(body)); (fromQuery == nil) == (refusal == nil) {
-			t.Fatalf("as a query it gives %v and %v", fromQuery, refusal)
+		if refusal := wire.DecodeQuery(op.newRequest(), op.fields, string(body)); refusal != nil && refusal.Code != proto.InvalidRequest {
+			t.Fatalf("as a query it is refused with %v", refusal)
 		}
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/meshd/meshd/internal/wire"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -57,8 +58,8 @@ func (e *endpoint) info() micro.EndpointInfo {
 		Name: e.name(), Subject: e.subject, QueueGroup: micro.DefaultQueueGroup,
 		Metadata: map[string]string{
 			"description": e.description,
-			"request":     listFields(e.fields),
-			"reply":       listFields(fieldsOf(e.reply)),
+			"request":     wire.ListFields(e.fields),
+			"reply":       wire.ListFields(wire.FieldsOf(e.reply)),
 			"http":        e.method() + " " + e.path,
 		},
 	}
@@ -91,7 +92,7 @@ func (s *NATSService) serveDiscovery(version string) error {
 	for verb, answer := range answers {
 		respond := func(msg *nats.Msg) {
 			var buf bytes.Buffer
-			if msg.Reply != "" && writeJSON(&buf, answer()) == nil {
+			if msg.Reply != "" && wire.Write(&buf, answer(), proto.MaxReplyBytes) == nil {
 				_ = msg.Respond(buf.Bytes()) // with the connection gone there is nobody to tell
 			}
 		}

@@ -3,11 +3,13 @@ package api
 import (
 	"encoding/json"
 	"reflect"
+	"slices"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
 
+	"github.com/meshd/meshd/internal/budget"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -19,6 +21,13 @@ const patience = 30 * time.Second
 type backendFunc func(proto.Request, func(proto.Reply, *proto.Error))
 
 func (f backendFunc) Submit(req proto.Request, done func(proto.Reply, *proto.Error)) { f(req, done) }
+
+// Budget is asked for once by each transport, so no two tests share one.
+func (backendFunc) Budget() *budget.Budget { return new(budget.Budget) }
+
+func operationOn(subject string) *operation {
+	return operations()[slices.IndexFunc(operations(), func(op *operation) bool { return op.subject == subject })]
+}
 
 // emptyBackend answers every request with the zero value of its reply.
 var emptyBackend = backendFunc(func(req proto.Request, done func(proto.Reply, *proto.Error)) {
@@ -38,6 +47,8 @@ func newHeldBackend() heldBackend { return make(heldBackend, 2*proto.MaxInFlight
 func (b heldBackend) Submit(req proto.Request, done func(proto.Reply, *proto.Error)) {
 	b <- submission{req, done}
 }
+
+func (heldBackend) Budget() *budget.Budget { return new(budget.Budget) }
 
 func receive[T any](t *testing.T, from <-chan T) T {
 	t.Helper()

@@ -15,6 +15,8 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/meshd/meshd/internal/budget"
+	"github.com/meshd/meshd/internal/wire"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -172,19 +174,8 @@ func TestAClientThatGoesAwayWithdrawsOnlyAWaiter(t *testing.T) {
 	id := claim.req.(*proto.ClaimRequest).RequestID
 	cancel()
 
-	for _, shown := range []proto.Claim{
-		{Runtime: "alpha", RequestID: id, State: proto.Held},
-		{Runtime: "beta", RequestID: id, State: proto.Waiting},
-		{Runtime: "alpha", RequestID: id, State: proto.Waiting},
-	} {
-		look := receive(t, backend)
-		if look.req.Subject() != proto.SubjectState {
-			t.Fatalf("%+v came before the claim was seen waiting", look.req)
-		}
-		look.done(&proto.StateReply{Runtime: "alpha", Claims: []proto.Claim{shown}}, nil)
-	}
 	release := receive(t, backend)
-	if want := (&proto.ReleaseRequest{Session: "s1", RequestID: id, Require: proto.RequireLocal}); id == "" || !reflect.DeepEqual(release.req, want) {
+	if want := (&proto.ReleaseRequest{Session: "s1", RequestID: id, Require: proto.RequireLocal, IfWaiting: true}); id == "" || !reflect.DeepEqual(release.req, want) {
 		t.Fatalf("got %+v, want %+v", release.req, want)
 	}
 	release.done(&proto.ClaimReply{}, nil)
@@ -200,7 +191,7 @@ func TestCloseAnswersWhatTheBackendDoesNot(t *testing.T) {
 	if got := receive(t, status); got != 503 {
 		t.Errorf("status %d", got)
 	}
-	late.done(nil, shuttingDown()) // must not block
+	late.done(nil, proto.Stopping()) // must not block
 }
 
 func TestHTTPRefusesWhatItHasNoRoomFor(t *testing.T) {
@@ -209,7 +200,7 @@ func TestHTTPRefusesWhatItHasNoRoomFor(t *testing.T) {
 	body := `{"wait":60}` + strings.Repeat(" ", proto.MaxRequestBytes-100)
 	statuses := make(chan int)
 	var held []submission
-	for range laneLimits[laneWaiters].bytes / len(body) {
+	for range (16 << 20) / len(body) {
 		go func() { statuses <- fetch(h, "POST", httpPrefix+"/claims", body).Code }()
 		held = append(held, receive(t, backend))
 	}
@@ -222,9 +213,7 @@ func TestHTTPRefusesWhatItHasNoRoomFor(t *testing.T) {
 			t.Errorf("an accepted waiter got %d", got)
 		}
 	}
-	if left := h.budget.total; left != (load{}) {
-		t.Errorf("%+v is still reserved", left)
-	}
+	receive(t, h.budget.Close()) // nothing is still reserved
 }
 
 func TestOpenAPIDescribesWhatIsServed(t *testing.T) {
@@ -259,7 +248,7 @@ func TestOpenAPIDescribesWhatIsServed(t *testing.T) {
 		}
 	}
 	for _, op := range operations() {
-		for name, property := range requestSchema(op.request, op.fields).Properties {
+		for name, property := range wire.RequestSchema(op.request, op.fields).Properties {
 			if property.Description == "" || property.Type == "" {
 				t.Errorf("%s does not describe %s: %s", op.subject, name, must(json.Marshal(property)))
 			}
@@ -272,7 +261,7 @@ func TestMetricsFollowTheState(t *testing.T) {
 	metrics := NewMetrics()
 	h := newHandler(t.Context(), HTTPConfig{Metrics: metrics, Backend: backendFunc(func(_ proto.Request, done func(proto.Reply, *proto.Error)) {
 		if failing.Load() {
-			done(nil, overloaded("requests"))
+			done(nil, budget.Overloaded("requests"))
 			return
 		}
 		done(&proto.StateReply{

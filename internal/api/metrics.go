@@ -81,7 +81,7 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
-	state, up := await(ctx, submit(c.backend, &proto.StateRequest{Limit: 1})).reply.(*proto.StateReply)
+	state, up := await(ctx, submit(c.backend, &proto.StateRequest{Limit: 1})).Reply.(*proto.StateReply)
 	gauge("meshd_up", "1 if the sidecar answered this scrape's request for its state.", one(up), nil)
 	if !up {
 		return

@@ -14,13 +14,15 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/meshd/meshd/internal/budget"
+	"github.com/meshd/meshd/internal/wire"
 	"github.com/meshd/meshd/proto"
 )
 
 const (
-	// Once shedBacklog waits on one subject, its requests are refused unread.
-	// At twice as much the service is [NATSService.Backlogged], so that the
-	// library does not come to drop them unanswered at maxBacklog.
+	// Once this much is queued on one subject, its requests are refused without
+	// being decoded. At twice as much the service is [NATSService.Backlogged] and
+	// stops reading, because at three times the library would drop them unanswered.
 	shedBacklogBytes, shedBacklogRequests = 16 << 20, 4 * proto.MaxInFlight
 	maxBacklogBytes, maxBacklogRequests   = 3 * shedBacklogBytes, 3 * shedBacklogRequests
 
@@ -38,11 +40,12 @@ type NATSService struct {
 	subs      []*nats.Subscription
 	// reservedSubs are those of subs that are on the reserved connection.
 	reservedSubs []*nats.Subscription
-	budget       budget
+	budget       *budget.Budget
 
 	// Each has room for every call that the budget admits, so that sending
-	// never blocks. Pages have their own, since they are slow to encode.
-	replies, pages chan *call
+	// never blocks. A reply that turns out large moves on to the second, so that
+	// no small one waits while it is encoded or room is made for it.
+	replies, large chan *call
 	stopped        chan struct{}
 	writers        sync.WaitGroup
 	stop           sync.Once
@@ -53,8 +56,8 @@ type call struct {
 	endpoint *endpoint
 	replyTo  string
 	began    time.Time
-	ticket   ticket
-	outcome
+	ticket   budget.Ticket
+	wire.Outcome
 }
 
 // ServeNATS serves every operation on conn, as the NATS service "meshd". When it
@@ -67,15 +70,16 @@ func ServeNATS(conn, reserved *nats.Conn, backend Backend, version string) (*NAT
 	s := &NATSService{
 		conn:    conn,
 		backend: backend,
-		replies: make(chan *call, totalLimit.requests),
-		pages:   make(chan *call, laneLimits[lanePages].requests),
+		budget:  backend.Budget(),
+		replies: make(chan *call, proto.MaxInFlight),
+		large:   make(chan *call, proto.MaxInFlight),
 		stopped: make(chan struct{}),
 	}
 	for _, op := range operations() {
 		s.endpoints = append(s.endpoints, &endpoint{operation: op})
 	}
 	s.writers.Go(func() { s.write(s.replies) })
-	s.writers.Go(func() { s.write(s.pages) })
+	s.writers.Go(func() { s.write(s.large) })
 	if err := s.listen(reserved, version); err != nil {
 		s.Stop()
 		return nil, fmt.Errorf("starting the NATS service: %w", err)
@@ -86,7 +90,7 @@ func ServeNATS(conn, reserved *nats.Conn, backend Backend, version string) (*NAT
 func (s *NATSService) listen(reserved *nats.Conn, version string) error {
 	for _, e := range s.endpoints {
 		conn := s.conn
-		if e.effect == upkeep {
+		if proto.IsUpkeep(e.newRequest()) {
 			conn = reserved
 		}
 		if err := s.subscribe(conn, e.subject, micro.DefaultQueueGroup, func(msg *nats.Msg) { s.handle(e, msg) }); err != nil {
@@ -129,40 +133,48 @@ func (s *NATSService) handle(e *endpoint, msg *nats.Msg) {
 	c := &call{endpoint: e, replyTo: msg.Reply, began: time.Now()}
 	req, err := s.admit(c, msg)
 	if err != nil {
-		c.err = err
-		s.answer(c, new(bytes.Buffer))
+		var buf bytes.Buffer
+		c.Err = err
+		c.Encode(&buf, smallReply)
+		s.answer(c, &buf)
 		return
 	}
-	queue := s.replies
-	if c.ticket.lane == lanePages {
-		queue = s.pages
-	}
 	s.backend.Submit(req, func(reply proto.Reply, err *proto.Error) {
-		c.outcome = outcome{reply, err}
-		queue <- c
+		c.Outcome = settle(&c.ticket, reply, err)
+		s.replies <- c
 	})
 }
 
 func (s *NATSService) admit(c *call, msg *nats.Msg) (proto.Request, *proto.Error) {
 	requests, size, _ := msg.Sub.Pending() // fails only once nothing more can arrive
 	if len(msg.Data) <= proto.MaxRequestBytes && (requests > shedBacklogRequests || size > shedBacklogBytes) {
-		return nil, overloaded("requests")
+		return nil, budget.Overloaded("requests")
 	}
 	req, err := c.endpoint.decode(msg.Data)
 	if err != nil {
 		return nil, err
 	}
-	c.ticket = c.endpoint.ticketFor(req, len(msg.Data))
-	return req, s.budget.take(c.ticket)
+	c.ticket, err = s.budget.Take(req, len(msg.Data))
+	return req, err
 }
 
 func (s *NATSService) write(queue <-chan *call) {
+	const headerRoom = 2 * longestHeader
 	var buf bytes.Buffer
 	for {
 		select {
 		case c := <-queue:
+			if queue == s.large {
+				s.budget.AwaitRoom()
+			}
+			if queue == s.large || c.ticket.IsUpkeep() {
+				c.Encode(&buf, int(s.conn.MaxPayload())-headerRoom)
+			} else if c.EncodeWithin(&buf, smallReply) != nil {
+				s.large <- c
+				continue
+			}
 			s.answer(c, &buf)
-			s.budget.give(c.ticket)
+			c.ticket.Return()
 			if buf.Cap() > keptBufferBytes {
 				buf = bytes.Buffer{}
 			}
@@ -172,18 +184,17 @@ func (s *NATSService) write(queue <-chan *call) {
 	}
 }
 
+// answer sends a call's outcome, which is encoded in buf.
 func (s *NATSService) answer(c *call, buf *bytes.Buffer) {
-	const headerRoom = 2 * longestHeader
-	c.encode(buf, int(s.conn.MaxPayload())-headerRoom)
-	c.endpoint.count(time.Since(c.began), c.err)
+	c.endpoint.count(time.Since(c.began), c.Err)
 	if c.replyTo == "" {
 		return
 	}
 	msg := nats.Msg{Subject: c.replyTo, Data: buf.Bytes()}
-	if c.err != nil {
+	if c.Err != nil {
 		msg.Header = nats.Header{
-			micro.ErrorHeader:     {headerText(c.err.Error())},
-			micro.ErrorCodeHeader: {strconv.Itoa(c.err.Code.Status())},
+			micro.ErrorHeader:     {headerText(c.Err.Error())},
+			micro.ErrorCodeHeader: {strconv.Itoa(c.Err.Code.Status())},
 		}
 	}
 	_ = s.conn.PublishMsg(&msg) // with the connection gone there is nobody to tell
@@ -209,7 +220,7 @@ func headerText(text string) string {
 // does not answer within two seconds gets no reply.
 func (s *NATSService) Stop() {
 	s.stop.Do(func() {
-		idle := s.budget.close()
+		idle := s.budget.Close()
 		s.drain()
 		select {
 		case <-idle:
@@ -217,7 +228,7 @@ func (s *NATSService) Stop() {
 		}
 		close(s.stopped)
 		s.writers.Wait()
-		_ = s.conn.FlushTimeout(stopGrace) // as in answer
+		_ = s.conn.FlushTimeout(stopGrace) // with the connection gone there is nobody to tell
 	})
 }
 

@@ -235,7 +235,7 @@ func TestStopLetsTheLastRepliesOut(t *testing.T) {
 	if _, err := r.conn.Request(proto.SubjectState, nil, patience); !errors.Is(err, nats.ErrNoResponders) {
 		t.Fatalf("a request during the stop: %v", err)
 	}
-	waiter.done(nil, shuttingDown())
+	waiter.done(nil, proto.Stopping())
 	r.expect(proto.ShuttingDown)
 	receive(t, stopped)
 }

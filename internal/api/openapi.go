@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/meshd/meshd/internal/wire"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -13,10 +14,10 @@ import (
 type object = map[string]any
 
 func openAPI(version string) object {
-	named := schemas{}
+	named := wire.Schemas{}
 	refusal := object{
 		"description": "A refusal. The status follows from its code.",
-		"content":     jsonContent(named.of(reflect.TypeFor[proto.ErrorReply]())),
+		"content":     jsonContent(named.Of(reflect.TypeFor[proto.ErrorReply]())),
 	}
 	paths := object{}
 	for _, op := range operations() {
@@ -25,22 +26,22 @@ func openAPI(version string) object {
 			"summary":     op.description,
 			"description": "Over NATS this is a request to " + op.subject + ".",
 			"responses": object{
-				"200":     object{"description": "Done.", "content": jsonContent(named.of(op.reply))},
+				"200":     object{"description": "Done.", "content": jsonContent(named.Of(op.reply))},
 				"default": refusal,
 			},
 		}
-		request := requestSchema(op.request, op.fields)
+		request := wire.RequestSchema(op.request, op.fields)
 		if op.effect == read {
 			parameters := []object{}
 			for _, f := range op.fields {
 				parameters = append(parameters, object{
-					"name": f.name, "in": "query", "required": !f.optional, "schema": request.Properties[f.name],
+					"name": f.Name, "in": "query", "required": !f.Optional, "schema": request.Properties[f.Name],
 				})
 			}
 			entry["parameters"] = parameters
 		} else {
 			named[op.request.Name()] = request
-			entry["requestBody"] = object{"required": len(op.fields) > 0, "content": jsonContent(reference(op.request.Name()))}
+			entry["requestBody"] = object{"required": len(op.fields) > 0, "content": jsonContent(wire.Reference(op.request.Name()))}
 		}
 		paths[op.path] = object{strings.ToLower(op.method()): entry}
 	}

@@ -3,10 +3,10 @@ package api
 import (
 	"net/http"
 	"reflect"
-	"slices"
 	"strings"
 	"sync"
 
+	"github.com/meshd/meshd/internal/wire"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -16,9 +16,9 @@ var operations = sync.OnceValue(func() []*operation {
 	return []*operation{
 		define[proto.ClaimRequest, *proto.ClaimReply](write, "/claims",
 			"Claim all of some paths, or none. With wait, queue for them."),
-		define[proto.RenewRequest, *proto.ClaimReply](upkeep, "/claims/renew",
+		define[proto.RenewRequest, *proto.ClaimReply](write, "/claims/renew",
 			"Restart a claim's lease."),
-		define[proto.ReleaseRequest, *proto.ClaimReply](upkeep, "/claims/release",
+		define[proto.ReleaseRequest, *proto.ClaimReply](write, "/claims/release",
 			"End a claim or cancel a waiter, by its id or by session and request_id."),
 		define[proto.GetRequest, *proto.GetReply](read, "/claims/get",
 			"Read one claim, whoever owns it, also if it has recently ended."),
@@ -40,11 +40,11 @@ var operations = sync.OnceValue(func() []*operation {
 			"Stop dialling an address."),
 		define[proto.ForgetRequest, *proto.WriteReply](write, "/forget",
 			"Say that nobody should wait for a runtime."),
-		define[proto.LeaveRequest, *proto.WriteReply](upkeep, "/leave",
+		define[proto.LeaveRequest, *proto.WriteReply](write, "/leave",
 			"Release this runtime's claims, and say that nobody should wait for it."),
 		define[proto.SessionOpenRequest, *proto.SessionReply](write, "/sessions/open",
 			"Open a session, or set how its messages are delivered."),
-		define[proto.SessionCloseRequest, *proto.WriteReply](upkeep, "/sessions/close",
+		define[proto.SessionCloseRequest, *proto.WriteReply](write, "/sessions/close",
 			"Close a session and release its claims. Its messages stay owed."),
 		define[proto.SendRequest, *proto.SendReply](write, "/messages",
 			"Store a message, which is then delivered at least once."),
@@ -54,15 +54,10 @@ var operations = sync.OnceValue(func() []*operation {
 			"Read a page of a session's messages that are not yet acknowledged."),
 		define[proto.FlushRequest, *proto.FlushReply](write, "/messages/flush",
 			"Deliver what a session is owed, in order, up to the first failure."),
-		define[proto.AckRequest, *proto.AckReply](upkeep, "/messages/ack",
+		define[proto.AckRequest, *proto.AckReply](write, "/messages/ack",
 			"Acknowledge messages by their ids."),
 	}
 })
-
-// operationOn returns the operation with one of proto's subjects.
-func operationOn(subject string) *operation {
-	return operations()[slices.IndexFunc(operations(), func(op *operation) bool { return op.subject == subject })]
-}
 
 // effect says what an operation does to the mesh.
 type effect int
@@ -70,9 +65,6 @@ type effect int
 const (
 	read effect = iota
 	write
-	// upkeep is a write that keeps or gives back what a client already has.
-	// Room is reserved for it, because refusing it would prolong an overload.
-	upkeep
 )
 
 type operation struct {
@@ -82,7 +74,7 @@ type operation struct {
 	effect      effect
 	request     reflect.Type // a struct
 	reply       reflect.Type // a struct
-	fields      []field
+	fields      []wire.Field
 	newRequest  func() proto.Request
 }
 
@@ -99,7 +91,7 @@ func define[Request any, Reply proto.Reply, Pointer interface {
 		effect:      effect,
 		request:     reflect.TypeFor[Request](),
 		reply:       reflect.TypeFor[Reply]().Elem(),
-		fields:      fieldsOf(reflect.TypeFor[Request]()),
+		fields:      wire.FieldsOf(reflect.TypeFor[Request]()),
 		newRequest:  func() proto.Request { return Pointer(new(Request)) },
 	}
 }
@@ -116,41 +108,11 @@ func (op *operation) method() string {
 	return http.MethodPost
 }
 
-// field is one member of a request or reply.
-type field struct {
-	name     string
-	index    int // in its struct
-	optional bool
-}
-
-func fieldsOf(t reflect.Type) []field {
-	var fields []field
-	for f := range t.Fields() {
-		name, options, _ := strings.Cut(f.Tag.Get("json"), ",")
-		fields = append(fields, field{name: name, index: len(fields), optional: options != ""})
+// decode reads a request's body.
+func (op *operation) decode(body []byte) (proto.Request, *proto.Error) {
+	req := op.newRequest()
+	if err := wire.Decode(req, op.fields, body); err != nil {
+		return nil, err
 	}
-	return fields
-}
-
-func findField(fields []field, name string) (field, bool) {
-	for _, f := range fields {
-		if f.name == name {
-			return f, true
-		}
-	}
-	return field{}, false
-}
-
-// listFields writes fields for a person, with a question mark on optional ones.
-func listFields(fields []field) string {
-	if len(fields) == 0 {
-		return "none"
-	}
-	names := make([]string, len(fields))
-	for i, f := range fields {
-		if names[i] = f.name; f.optional {
-			names[i] += "?"
-		}
-	}
-	return strings.Join(names, ", ")
+	return req, nil
 }

@@ -2,13 +2,12 @@ package api_test
 
 import (
 	"context"
-	"encoding/json"
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
@@ -19,13 +18,12 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// rig is a real sidecar, a client of it, and an agent with the session "agent".
+// rig is a real sidecar and a client of it.
 type rig struct {
 	*testing.T
 	ctx     context.Context
 	sidecar *sidecar.Sidecar
 	client  *client.Client
-	agent   *mcp.ClientSession
 	events  <-chan proto.LogEvent
 }
 
@@ -47,10 +45,6 @@ func newRig(t *testing.T) *rig {
 	r.client = must(client.Connect(must(datadir.ReadEndpoint(dir)).URL))
 	t.Cleanup(r.client.Close)
 	r.events = must(r.client.Watch(ctx))
-	near, far := mcp.NewInMemoryTransports()
-	served := must(api.NewMCPServer(api.MCPConfig{Caller: r.client, Session: "agent"}).Connect(ctx, far, nil))
-	r.agent = must(mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(ctx, near, nil))
-	t.Cleanup(func() { _, _ = r.agent.Close(), served.Wait() })
 	return r
 }
 
@@ -72,53 +66,8 @@ func (r *rig) await(kind proto.Kind, session string) proto.LogEvent {
 	panic("unreachable")
 }
 
-// call returns a tool's result, which must hold all of the texts.
-func (r *rig) call(tool, arguments string, texts ...string) string {
-	r.Helper()
-	result := must(r.agent.CallTool(r.ctx, &mcp.CallToolParams{Name: tool, Arguments: json.RawMessage(arguments)}))
-	text := result.Content[0].(*mcp.TextContent).Text
-	for _, want := range texts {
-		if !strings.Contains(text, want) {
-			r.Fatalf("%s %s: %s is not in %s", tool, arguments, want, text)
-		}
-	}
-	return text
-}
-
 func (r *rig) get(id string) proto.Claim {
 	return must(r.client.Get(r.ctx, proto.GetRequest{Claim: id})).Claim
-}
-
-func TestAnAgentAsksAHolderAndGetsThePaths(t *testing.T) {
-	r := newRig(t)
-	theirs := must(r.client.Claim(r.ctx, proto.ClaimRequest{Session: "other", Paths: []string{"src"}, Note: "moving files"})).Claim
-	r.call("mesh_claim", `{"paths":"docs"}`, `"state":"held"`)
-	ours := r.get(r.await(proto.ClaimHeld, "agent").Claim)
-	r.call("mesh_check", `{"paths":"docs/a.md"}`, `"free":true`)
-	if !r.get(ours.ID).ExpiresAt.After(ours.ExpiresAt) || !r.get(theirs.ID).ExpiresAt.Equal(theirs.ExpiresAt) {
-		t.Error("a tool call must renew its own session's claims, and no others")
-	}
-
-	r.call("mesh_claim", `{"paths":"src/a.go"}`, `"code":"claim_conflict"`, "moving files", "ask alpha/other with mesh_send")
-	r.call("mesh_release", `{"claim":"`+theirs.ID+`"}`, `"code":"not_own"`)
-	r.call("mesh_send", `{"to":"alpha/other","body":"may I?"}`, `"from":"alpha/agent"`)
-	must(r.client.Release(r.ctx, proto.ReleaseRequest{Claim: theirs.ID}))
-	answer := must(r.client.Send(r.ctx, proto.SendRequest{Session: "other", To: "agent", Body: "go ahead"})).Message
-
-	r.call("mesh_doctor", `{}`, `"ok":true`, "1 message waits")
-	r.call("mesh_inbox", `{}`, "go ahead")
-	r.call("mesh_inbox", `{}`, "go ahead")
-	r.call("mesh_inbox", `{"ack":"`+answer.ID+`"}`, `{"messages":[]}`)
-	r.call("mesh_claim", `{"paths":"src/a.go"}`, `"state":"held"`)
-	r.call("mesh_release", `{"all":true}`, `"released":2`)
-	r.call("mesh_state", `{}`, `"claims":[]`)
-}
-
-func TestAnAgentIsToldOfAnExpiredClaim(t *testing.T) {
-	r := newRig(t)
-	must(r.client.Claim(r.ctx, proto.ClaimRequest{Session: "agent", Paths: []string{"src"}, TTL: new(proto.Duration(proto.MinTTL))}))
-	ended := r.await(proto.ClaimReleased, "agent")
-	r.call("mesh_state", `{}`, "no longer hold claim "+ended.Claim+" (expired)")
 }
 
 func TestAWaiterWhoseCallerGivesUpIsWithdrawn(t *testing.T) {
@@ -126,27 +75,44 @@ func TestAWaiterWhoseCallerGivesUpIsWithdrawn(t *testing.T) {
 	must(r.client.Claim(r.ctx, proto.ClaimRequest{Session: "other", Paths: []string{"src"}}))
 	web := must(api.ServeHTTP("127.0.0.1:0", api.HTTPConfig{Backend: r.sidecar}))
 	defer web.Close()
-	for session, wait := range map[string]func(context.Context){
-		"agent": func(ctx context.Context) {
-			_, _ = r.agent.CallTool(ctx, &mcp.CallToolParams{Name: "mesh_claim", Arguments: json.RawMessage(`{"paths":"src","wait":"1h"}`)})
-		},
-		"script": func(ctx context.Context) {
-			body := strings.NewReader(`{"session":"script","paths":"src","wait":"1h"}`)
-			req := must(http.NewRequestWithContext(ctx, http.MethodPost, "http://"+web.Addr().String()+"/api/v1/mesh/claims", body))
-			if response, err := http.DefaultClient.Do(req); err == nil {
-				_ = response.Body.Close()
-			}
-		},
-	} {
-		ctx, giveUp := context.WithCancel(r.ctx)
-		go wait(ctx)
-		if claim := r.get(r.await(proto.ClaimAcquired, session).Claim); claim.State != proto.Waiting {
-			t.Errorf("before: %+v", claim)
+	ctx, giveUp := context.WithCancel(r.ctx)
+	go func() {
+		body := strings.NewReader(`{"session":"script","paths":"src","wait":"1h"}`)
+		req := must(http.NewRequestWithContext(ctx, http.MethodPost, "http://"+web.Addr().String()+"/api/v1/mesh/claims", body))
+		if response, err := http.DefaultClient.Do(req); err == nil {
+			_ = response.Body.Close()
 		}
-		giveUp()
-		if ended := r.await(proto.ClaimReleased, session); ended.Reason != proto.ReasonWithdrawn {
-			t.Errorf("after: %+v", ended)
-		}
+	}()
+	if claim := r.get(r.await(proto.ClaimAcquired, "script").Claim); claim.State != proto.Waiting {
+		t.Errorf("before: %+v", claim)
+	}
+	giveUp()
+	if ended := r.await(proto.ClaimReleased, "script"); ended.Reason != proto.ReasonWithdrawn {
+		t.Errorf("after: %+v", ended)
+	}
+}
+
+func TestWaitersOnOneTransportLeaveNoRoomForThoseOnTheOther(t *testing.T) {
+	r := newRig(t)
+	must(r.client.Claim(r.ctx, proto.ClaimRequest{Session: "other", Paths: []string{"src"}}))
+	web := must(api.ServeHTTP("127.0.0.1:0", api.HTTPConfig{Backend: r.sidecar}))
+	defer web.Close()
+	const claim = `{"session":"waiter","paths":"src","wait":"%s"}`
+	padding := strings.Repeat(" ", proto.MaxRequestBytes-100)
+	post := func() int {
+		response := must(http.Post("http://"+web.Addr().String()+"/api/v1/mesh/claims", "", strings.NewReader(fmt.Sprintf(claim, "1ms")+padding)))
+		_ = response.Body.Close()
+		return response.StatusCode
+	}
+	if status := post(); status != http.StatusConflict {
+		t.Fatalf("before: %d", status)
+	}
+	for range 32 { // 16 MiB
+		r.check(r.client.Conn().Publish(proto.SubjectClaim, fmt.Appendf(nil, claim+padding, "1h")))
+	}
+	must(r.client.Claim(r.ctx, proto.ClaimRequest{Session: "s1", Paths: []string{"docs"}})) // it is taken after them
+	if status := post(); status != http.StatusTooManyRequests {
+		t.Fatalf("after: %d", status)
 	}
 }
 

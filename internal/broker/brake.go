@@ -7,17 +7,19 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// longestBraking bounds the wait before one read. A connection that is being
-// made anew reads while it holds up the very handlers that it would wait for.
+// longestBraking bounds the wait before one read. While the library reconnects it
+// blocks the handlers, so a wait for them to catch up would never end.
 const longestBraking = time.Second
 
-// brakedServer makes connections that read nothing while full reports true.
+// brakedServer makes the service's connections. They read nothing while full
+// reports true, and what they write is counted against the budget as it goes.
 //
-// The client library reads as fast as it can, and drops without a word what a
-// subscription has no room for. What is left with the server is refused instead.
+// The client library reads as fast as it can, and silently drops what a
+// subscription has no room for. The server, in contrast, refuses with "no responders".
 type brakedServer struct {
 	nats.InProcessConnProvider
-	full func() bool
+	full   func() bool
+	unread *unreadCounter
 }
 
 func (s brakedServer) InProcessConn() (net.Conn, error) {
@@ -25,12 +27,13 @@ func (s brakedServer) InProcessConn() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &brakedConn{conn, s.full}, nil
+	return &brakedConn{conn, s.full, s.unread}, nil
 }
 
 type brakedConn struct {
 	net.Conn
-	full func() bool
+	full   func() bool
+	unread *unreadCounter
 }
 
 func (c *brakedConn) Read(data []byte) (int, error) {
@@ -38,4 +41,9 @@ func (c *brakedConn) Read(data []byte) (int, error) {
 		time.Sleep(time.Millisecond)
 	}
 	return c.Conn.Read(data)
+}
+
+func (c *brakedConn) Write(data []byte) (int, error) {
+	c.unread.count(false)
+	return c.Conn.Write(data)
 }

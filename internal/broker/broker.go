@@ -57,11 +57,13 @@ type Config struct {
 
 // Broker is a running server.
 type Broker struct {
-	server *server.Server
-	log    *serverLog
-	auth   *authenticator
-	local  localPort
-	peers  *peerPort // nil without a peer port
+	server   *server.Server
+	log      *serverLog
+	auth     *authenticator
+	local    localPort
+	peers    *peerPort // nil without a peer port
+	unread   unreadCounter
+	counting sync.WaitGroup
 
 	mu     sync.Mutex
 	conns  []*nats.Conn
@@ -86,6 +88,7 @@ func start(cfg Config, lim limits) (*Broker, error) {
 		return nil, fmt.Errorf("configure the NATS server: %w", err)
 	}
 	b.server.SetLogger(b.log, false, false)
+	b.unread.server, b.unread.log = b.server, b.log
 	if err := b.run(cfg, lim, opts); err != nil {
 		b.Close()
 		return nil, err
@@ -147,12 +150,13 @@ func (b *Broker) run(cfg Config, lim limits, opts *server.Options) error {
 	if cfg.NoPorts {
 		return nil
 	}
-	if err := b.guardStreams(lim); err != nil {
+	if err := b.filterStreamRequests(lim); err != nil {
 		return err
 	}
 	if err := b.listenLocal(opts, cfg.Listen == ""); err != nil {
 		return err
 	}
+	b.counting.Go(func() { b.unread.run(b.auth.closing) })
 	if cfg.PeerListen == "" {
 		return nil
 	}
@@ -168,7 +172,7 @@ func (b *Broker) Connect(account Account) (*nats.Conn, error) { return b.connect
 // ConnectBraked is [Broker.Connect] for a connection that takes nothing from the
 // server while full reports true.
 func (b *Broker) ConnectBraked(account Account, full func() bool) (*nats.Conn, error) {
-	return b.connect(account, brakedServer{b.server, full})
+	return b.connect(account, brakedServer{b.server, full, &b.unread})
 }
 
 func (b *Broker) connect(account Account, through nats.InProcessConnProvider) (*nats.Conn, error) {
@@ -213,6 +217,7 @@ func (b *Broker) Close() {
 		b.mu.Unlock()
 
 		b.auth.turnAway()
+		b.counting.Wait()
 		if b.peers != nil {
 			b.peers.close()
 		}

@@ -23,9 +23,9 @@ const (
 	maxConsumers  = 16
 	maxAckPending = 1000
 	maxPullsWait  = 16
-	// The guard's queue of requests, and its wait for JetStream's answer to one.
-	maxGuardRequests = 1024
-	guardTimeout     = 5 * time.Second
+	// The stream filter's queue of requests, and its wait for JetStream's answer to one.
+	maxFilterRequests = 1024
+	filterTimeout     = 5 * time.Second
 )
 
 // limits are the bounds and defaults that tests replace in order to reach them.

@@ -1,4 +1,4 @@
-package api
+package wire
 
 import (
 	"reflect"
@@ -38,11 +38,11 @@ func fieldHelp(name string) string {
 	}[name]
 }
 
-// schemas collects the schemas of structs by name, for others to refer to.
-type schemas map[string]*jsonschema.Schema
+// Schemas collects the schemas of structs by name, for others to refer to.
+type Schemas map[string]*jsonschema.Schema
 
-// of returns the schema of a type in the form that a sidecar writes it.
-func (named schemas) of(t reflect.Type) *jsonschema.Schema {
+// Of returns the schema of a type in the form that a sidecar writes it.
+func (named Schemas) Of(t reflect.Type) *jsonschema.Schema {
 	switch t {
 	case reflect.TypeFor[time.Time]():
 		return &jsonschema.Schema{Type: "string", Format: "date-time"}
@@ -57,14 +57,14 @@ func (named schemas) of(t reflect.Type) *jsonschema.Schema {
 	}
 	switch kind := t.Kind(); {
 	case kind == reflect.Pointer:
-		return named.of(t.Elem())
+		return named.Of(t.Elem())
 	case kind == reflect.Slice:
-		return &jsonschema.Schema{Type: "array", Items: named.of(t.Elem())}
+		return &jsonschema.Schema{Type: "array", Items: named.Of(t.Elem())}
 	case kind == reflect.Struct:
 		if named[t.Name()] == nil {
-			named[t.Name()] = named.object(t, fieldsOf(t))
+			named[t.Name()] = named.object(t, FieldsOf(t))
 		}
-		return reference(t.Name())
+		return Reference(t.Name())
 	case kind == reflect.String:
 		return &jsonschema.Schema{Type: "string"}
 	case kind == reflect.Bool:
@@ -75,21 +75,21 @@ func (named schemas) of(t reflect.Type) *jsonschema.Schema {
 	return &jsonschema.Schema{}
 }
 
-func (named schemas) object(t reflect.Type, fields []field) *jsonschema.Schema {
+func (named Schemas) object(t reflect.Type, fields []Field) *jsonschema.Schema {
 	schema := &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{}}
 	for _, f := range fields {
-		schema.Properties[f.name] = named.of(t.Field(f.index).Type)
-		schema.PropertyOrder = append(schema.PropertyOrder, f.name)
-		if !f.optional {
-			schema.Required = append(schema.Required, f.name)
+		schema.Properties[f.Name] = named.Of(t.Field(f.index).Type)
+		schema.PropertyOrder = append(schema.PropertyOrder, f.Name)
+		if !f.Optional {
+			schema.Required = append(schema.Required, f.Name)
 		}
 	}
 	return schema
 }
 
-// requestSchema describes some fields of a request, and forbids all others.
-func requestSchema(t reflect.Type, fields []field) *jsonschema.Schema {
-	schema := schemas{}.object(t, fields)
+// RequestSchema describes some fields of a request, and forbids all others.
+func RequestSchema(t reflect.Type, fields []Field) *jsonschema.Schema {
+	schema := Schemas{}.object(t, fields)
 	schema.AdditionalProperties = &jsonschema.Schema{Not: &jsonschema.Schema{}}
 	for name, property := range schema.Properties {
 		property.Description = fieldHelp(name)
@@ -97,7 +97,8 @@ func requestSchema(t reflect.Type, fields []field) *jsonschema.Schema {
 	return schema
 }
 
-func reference(name string) *jsonschema.Schema {
+// Reference points to a schema in an OpenAPI document.
+func Reference(name string) *jsonschema.Schema {
 	return &jsonschema.Schema{Ref: "#/components/schemas/" + name}
 }
 

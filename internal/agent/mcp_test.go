@@ -1,9 +1,11 @@
-package api
+package agent
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
 	"reflect"
 	"slices"
 	"strings"
@@ -12,9 +14,27 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"go.uber.org/goleak"
 
 	"github.com/meshd/meshd/proto"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func parse[T any](t *testing.T, data []byte) (value T) {
+	t.Helper()
+	if err := json.Unmarshal(data, &value); err != nil {
+		t.Fatalf("%.200q: %v", data, err)
+	}
+	return value
+}
 
 // scriptedCaller shows a fixed state, and records the writes that it is sent.
 type scriptedCaller struct {
@@ -24,6 +44,11 @@ type scriptedCaller struct {
 	owed    []proto.Message
 	renewal map[string]*proto.Error
 	writes  []proto.Request
+
+	runtimes []proto.Runtime
+	// refusal answers claims and releases, which otherwise are unseen by unseenBy.
+	refusal  *proto.Error
+	unseenBy []string
 }
 
 func (s *scriptedCaller) Do(_ context.Context, req proto.Request) (proto.Reply, error) {
@@ -32,28 +57,34 @@ func (s *scriptedCaller) Do(_ context.Context, req proto.Request) (proto.Reply, 
 	if s.down != nil {
 		return nil, s.down
 	}
-	if operationOn(req.Subject()).effect != read {
-		s.writes = append(s.writes, req)
-	}
 	switch req := req.(type) {
 	case *proto.StateRequest:
-		return &proto.StateReply{Runtime: "alpha", Claims: s.claims}, nil
+		return &proto.StateReply{Runtime: "alpha", Claims: s.claims, Runtimes: s.runtimes}, nil
 	case *proto.PendingRequest:
 		return &proto.MessagesReply{Messages: s.owed}, nil
+	case *proto.CheckRequest:
+		return &proto.CheckReply{}, nil
+	case *proto.DoctorRequest:
+		return &proto.DoctorReply{}, nil
 	case *proto.RenewRequest:
+		s.writes = append(s.writes, req)
 		if err := s.renewal[req.Claim]; err != nil {
 			return nil, err
 		}
 		i := slices.IndexFunc(s.claims, func(c proto.Claim) bool { return c.ID == req.Claim })
 		return &proto.ClaimReply{Claim: s.claims[i]}, nil
 	}
-	return (<-submit(emptyBackend, req)).reply, nil
+	s.writes = append(s.writes, req)
+	if s.refusal != nil {
+		return nil, s.refusal
+	}
+	return &proto.ClaimReply{UnseenBy: s.unseenBy}, nil
 }
 
 func connectMCP(t *testing.T, caller Caller) *mcp.ClientSession {
 	t.Helper()
 	near, far := mcp.NewInMemoryTransports()
-	served := must(NewMCPServer(MCPConfig{Caller: caller, Session: "me"}).Connect(t.Context(), far, nil))
+	served := must(NewServer(Config{Caller: caller, Session: "me"}).Connect(t.Context(), far, nil))
 	session := must(mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), near, nil))
 	t.Cleanup(func() { _, _ = session.Close(), served.Wait() })
 	return session
@@ -72,7 +103,7 @@ func callTool(t *testing.T, session *mcp.ClientSession, name, arguments string) 
 	t.Helper()
 	result := must(session.CallTool(t.Context(), &mcp.CallToolParams{Name: name, Arguments: parse[any](t, []byte(arguments))}))
 	text := []byte(result.Content[0].(*mcp.TextContent).Text)
-	if !reflect.DeepEqual(parse[any](t, text), result.StructuredContent) || result.IsError != (codeOf(t, text) != "") {
+	if !reflect.DeepEqual(parse[any](t, text), result.StructuredContent) || result.IsError != (parse[toolResult](t, text).Error != nil) {
 		t.Fatalf("the parts of the result disagree: %s and %+v", text, result)
 	}
 	return parse[toolResult](t, text)
@@ -164,5 +195,34 @@ func TestBadArgumentsAreToolErrorsThatWriteNothing(t *testing.T) {
 	}
 	if len(caller.writes) > 0 {
 		t.Errorf("wrote %+v", caller.writes[0])
+	}
+}
+
+func TestNoAdviceIsGivenThatCannotWork(t *testing.T) {
+	conflict := &proto.Error{Code: proto.ClaimConflict, Conflicts: []proto.Claim{{Runtime: "beta", Session: "s"}}}
+	holderIs := func(state proto.RuntimeState) *scriptedCaller {
+		return &scriptedCaller{refusal: conflict, runtimes: []proto.Runtime{{Name: "alpha", State: proto.StateSelf}, {Name: "beta", State: state}}}
+	}
+	notActive := func(reason proto.Inactivity) *scriptedCaller {
+		return &scriptedCaller{refusal: &proto.Error{Code: proto.NotActive, Reason: reason}}
+	}
+	for name, c := range map[string]struct {
+		caller      *scriptedCaller
+		says, never string
+	}{
+		"a linked holder":      {holderIs(proto.StateLinked), "ask beta/s with mesh_send", "away"},
+		"a holder that's away": {holderIs(proto.StateAway), "beta is away", "mesh_send"},
+		"a holder that left":   {holderIs(proto.StateLeft), "no longer in the mesh", "mesh_send"},
+		"a forgotten holder":   {holderIs(proto.StateForgotten), "no longer in the mesh", "mesh_send"},
+		"another's claim":      {&scriptedCaller{refusal: &proto.Error{Code: proto.NotOwn}}, "own session", "mesh_send"},
+		"a member away":        {notActive(proto.MemberAway), "Without require: all", "claim again"},
+		"catching up":          {notActive(proto.CatchingUp), "with a wait", "Without require"},
+		"not joined":           {notActive(proto.NotJoined), "not joined", "Without require"},
+		"a sandbox":            {&scriptedCaller{down: fmt.Errorf("no sidecar answers: %w", fs.ErrPermission)}, "allowed to reach", "once it runs"},
+		"many members away":    {&scriptedCaller{unseenBy: strings.Split("abcdefghijklmnopqrstuvwxyz", "")}, "a, b, c, d, e and 21 more,", "f, g"},
+	} {
+		if r := callTool(t, connectMCP(t, c.caller), "mesh_claim", `{"paths":"a"}`); !r.advises(c.says) || r.advises(c.never) {
+			t.Errorf("%s: want %q and not %q in %q", name, c.says, c.never, r.Advice)
+		}
 	}
 }

@@ -17,18 +17,18 @@ const jetStreamAPI = "$JS.API.>"
 
 var consumerCreations = []string{"$JS.API.CONSUMER.CREATE.>", "$JS.API.CONSUMER.DURABLE.CREATE.>"}
 
-// guard answers those JetStream requests of local clients that Local does not
-// import. It creates pull consumers on their behalf and refuses all else, in
-// words, where the server alone would leave them without a responder.
+// streamFilter answers those JetStream requests of local clients that Local does
+// not import. It creates pull consumers on their behalf, and refuses all else with
+// a reason, where the server alone would say "no responders".
 //
 // Creation cannot be imported: a push consumer delivers inside Core, to any
 // subject that its creator names, and so into a stream.
-type guard struct {
+type streamFilter struct {
 	core *nats.Conn
 	idle time.Duration
 }
 
-func (b *Broker) guardStreams(lim limits) error {
+func (b *Broker) filterStreamRequests(lim limits) error {
 	core, err := b.Connect(Core)
 	if err != nil {
 		return err
@@ -37,20 +37,20 @@ func (b *Broker) guardStreams(lim limits) error {
 	if err != nil {
 		return err
 	}
-	g := guard{core: core, idle: lim.consumerIdle}
+	f := streamFilter{core: core, idle: lim.consumerIdle}
 	sub, err := local.Subscribe(jetStreamAPI, func(msg *nats.Msg) {
 		if msg.Reply != "" && !matchesAny(msg.Subject, streamReads) {
-			_ = msg.Respond(g.answer(msg)) // It fails only while the broker closes.
+			_ = msg.Respond(f.answer(msg)) // It fails only while the broker closes.
 		}
 	})
 	if err == nil {
-		err = sub.SetPendingLimits(maxGuardRequests, proto.MaxReplyBytes)
+		err = sub.SetPendingLimits(maxFilterRequests, proto.MaxReplyBytes)
 	}
 	if err == nil {
 		err = local.Flush()
 	}
 	if err != nil {
-		return fmt.Errorf("guard the streams: %w", err)
+		return fmt.Errorf("filter the requests to JetStream: %w", err)
 	}
 	return nil
 }
@@ -59,7 +59,7 @@ func matchesAny(subject string, filters []string) bool {
 	return slices.ContainsFunc(filters, func(filter string) bool { return server.SubjectMatchesFilter(subject, filter) })
 }
 
-func (g guard) answer(msg *nats.Msg) []byte {
+func (f streamFilter) answer(msg *nats.Msg) []byte {
 	if !matchesAny(msg.Subject, consumerCreations) {
 		return refusal(http.StatusForbidden, "meshd's streams are read-only; change claims and messages through the mesh.* requests")
 	}
@@ -70,13 +70,13 @@ func (g guard) answer(msg *nats.Msg) []byte {
 	if req.Config.DeliverSubject != "" {
 		return refusal(http.StatusForbidden, "meshd allows only pull consumers; leave out deliver_subject")
 	}
-	req.Config = g.confine(req.Config)
+	req.Config = f.confine(req.Config)
 	// JetStream gets our encoding, so that it cannot read the request otherwise.
 	data, err := json.Marshal(req)
 	if err != nil {
 		return refusal(http.StatusBadRequest, "the request is not a consumer's configuration: "+err.Error())
 	}
-	reply, err := g.core.Request(msg.Subject, data, guardTimeout)
+	reply, err := f.core.Request(msg.Subject, data, filterTimeout)
 	if err != nil {
 		return refusal(http.StatusServiceUnavailable, "JetStream did not answer: "+err.Error()+"; try again")
 	}
@@ -85,7 +85,7 @@ func (g guard) answer(msg *nats.Msg) []byte {
 
 // confine keeps the settings that choose what to read. The consumer stays off
 // the disk, and goes soon after its last use.
-func (g guard) confine(asked server.ConsumerConfig) server.ConsumerConfig {
+func (f streamFilter) confine(asked server.ConsumerConfig) server.ConsumerConfig {
 	config := server.ConsumerConfig{
 		Name:           asked.Name,
 		Durable:        asked.Durable,
@@ -100,12 +100,12 @@ func (g guard) confine(asked server.ConsumerConfig) server.ConsumerConfig {
 
 		MemoryStorage:     true,
 		MaxWaiting:        maxPullsWait,
-		InactiveThreshold: atMost(asked.InactiveThreshold, g.idle),
+		InactiveThreshold: atMost(asked.InactiveThreshold, f.idle),
 	}
 	if asked.AckPolicy != server.AckNone {
 		config.MaxAckPending = atMost(asked.MaxAckPending, maxAckPending)
 		// An unacknowledged message keeps its consumer for this long.
-		config.AckWait = atMost(asked.AckWait, g.idle)
+		config.AckWait = atMost(asked.AckWait, f.idle)
 	}
 	return config
 }

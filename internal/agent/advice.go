@@ -1,15 +1,17 @@
-package api
+package agent
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/meshd/meshd/client"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -22,16 +24,13 @@ const (
 	mostMentions = 5
 )
 
-// adviceOn says what a model should do about an answer.
-func adviceOn(o outcome) []string {
-	if o.err != nil {
-		return adviceOnRefusal(o.err)
-	}
-	switch reply := o.reply.(type) {
+// adviceOn says what a model should do about a reply.
+func adviceOn(reply proto.Reply) []string {
+	switch reply := reply.(type) {
 	case *proto.ClaimReply:
 		if reply.Claim.State != proto.Released && len(reply.UnseenBy) > 0 {
 			return []string{fmt.Sprintf("Not yet seen by %s, where the same paths can still be claimed. You can work, but may lose the claim later.",
-				strings.Join(reply.UnseenBy, ", "))}
+				some(reply.UnseenBy, joined))}
 		}
 	case *proto.MessagesReply:
 		if len(reply.Messages) > 0 {
@@ -41,22 +40,50 @@ func adviceOn(o outcome) []string {
 	return nil
 }
 
-func adviceOnRefusal(err *proto.Error) []string {
-	switch err.Code {
-	case proto.ClaimConflict:
-		holder := "the holder"
-		if len(err.Conflicts) > 0 {
-			holder = err.Conflicts[0].Owner().String()
-		}
-		return []string{fmt.Sprintf(`Do not edit these paths. Work on something else, claim narrower paths, claim again with a wait such as "30s", or ask %s with mesh_send.`, holder)}
-	case proto.NotOwn:
-		return []string{"Only a claim's own session can release it. Ask its holder with mesh_send."}
-	case proto.NotActive:
+func (a *agent) adviceOnRefusal(ctx context.Context, err *proto.Error) []string {
+	switch {
+	case err.Code == proto.ClaimConflict:
+		return []string{`Do not edit these paths. Work on something else, claim narrower paths, or claim again with a wait such as "30s".` + a.adviceOnHolder(ctx, err.Conflicts)}
+	case err.Code == proto.NotOwn:
+		return []string{"Only a claim's own session can release it. If you need its paths, claim them with a wait."}
+	case err.Reason == proto.CatchingUp:
+		return []string{"This runtime is still receiving the claims of others. Do not edit these paths yet; claim again with a wait."}
+	case err.Reason == proto.NotJoined:
+		return []string{"This runtime has not joined its mesh, so it cannot see the claims of others. mesh_doctor says why; tell the user."}
+	case err.Code == proto.NotActive:
 		return []string{"mesh_doctor says which runtime is away. Without require: all, the request goes ahead without it."}
-	case unavailable:
-		return []string{"Until a sidecar answers, your claims are not renewed and you cannot see those of others. Tell the user, or call again once it runs."}
 	}
 	return nil
+}
+
+// adviceOnHolder suggests a message to the first holder only if it can be read.
+func (a *agent) adviceOnHolder(ctx context.Context, conflicts []proto.Claim) string {
+	ctx, cancel := context.WithTimeout(ctx, keepUpTimeout)
+	defer cancel()
+	state, err := a.readState(ctx, proto.StateRequest{Limit: 1})
+	if err != nil || len(conflicts) == 0 {
+		return ""
+	}
+	claim := conflicts[0]
+	ends := claim.ExpiresAt.Format(time.RFC3339)
+	for _, r := range state.Runtimes {
+		switch {
+		case r.Name != claim.Runtime:
+		case r.State == proto.StateSelf || r.State == proto.StateLinked:
+			return fmt.Sprintf(" You can also ask %s with mesh_send.", claim.Owner())
+		case r.State == proto.StateAway:
+			return fmt.Sprintf(" The runtime %s is away, so a message reaches %s only once it is back. The claim runs until %s.", r.Name, claim.Owner(), ends)
+		}
+	}
+	return fmt.Sprintf(" The runtime %s is no longer in the mesh, so nobody is there to ask. The claim runs until %s.", claim.Runtime, ends)
+}
+
+// adviceOnSilence is for a call that no sidecar answered.
+func adviceOnSilence(err error) []string {
+	if errors.Is(err, fs.ErrPermission) {
+		return []string{"Until this server is allowed to reach the sidecar, your claims are not renewed and you cannot see those of others. Tell the user."}
+	}
+	return []string{"Until a sidecar answers, your claims are not renewed and you cannot see those of others. Tell the user, or call again once it runs."}
 }
 
 // keepUp follows every tool call: it renews the session's claims, and says what
@@ -78,7 +105,7 @@ func (a *agent) keepUp(ctx context.Context, reply proto.Reply) []string {
 func (a *agent) renewClaims(ctx context.Context, skip string) (advice []string) {
 	ctx, cancel := context.WithTimeout(ctx, keepUpTimeout)
 	defer cancel()
-	claims, err := a.ownClaims(ctx)
+	claims, err := client.OwnClaims(ctx, a.readState, proto.StateRequest{Session: a.Session})
 	if err != nil {
 		return []string{fmt.Sprintf("Your claims were not renewed: %v.", err)}
 	}
@@ -87,7 +114,7 @@ func (a *agent) renewClaims(ctx context.Context, skip string) (advice []string) 
 		return &proto.RenewRequest{Claim: c.ID, Session: a.Session}
 	})
 	for i, renewed := range renewals {
-		claim := fmt.Sprintf("Your claim %s on %s", claims[i].ID, somePaths(claims[i].Paths))
+		claim := fmt.Sprintf("Your claim %s on %s", claims[i].ID, some(claims[i].Paths, quoted))
 		switch {
 		case errors.Is(renewed.err, proto.NotHeld):
 			advice = append(advice, claim+" has ended. Claim the paths again before you edit them.")
@@ -139,23 +166,8 @@ func (a *agent) mentionOwed(ctx context.Context) (advice []string) {
 	return advice
 }
 
-// ownClaims returns the session's live claims. Another runtime may have a session
-// of the same name.
-func (a *agent) ownClaims(ctx context.Context) (claims []proto.Claim, _ error) {
-	for cursor := ""; ; {
-		state, err := ask[*proto.StateReply](ctx, a.Caller, &proto.StateRequest{Session: a.Session, Cursor: cursor})
-		if err != nil {
-			return nil, err
-		}
-		for _, c := range state.Claims {
-			if c.Runtime == state.Runtime {
-				claims = append(claims, c)
-			}
-		}
-		if cursor = state.Next; cursor == "" {
-			return claims, nil
-		}
-	}
+func (a *agent) readState(ctx context.Context, req proto.StateRequest) (*proto.StateReply, error) {
+	return ask[*proto.StateReply](ctx, a.Caller, &req)
 }
 
 type claimAnswer struct {
@@ -178,9 +190,14 @@ func askForEach(ctx context.Context, caller Caller, claims []proto.Claim, reques
 	return answers
 }
 
-func somePaths(paths []string) string {
-	if len(paths) > mostMentions {
-		return fmt.Sprintf("%q and %d more", paths[:mostMentions], len(paths)-mostMentions)
+// some names the first few items of a list with show, and counts the rest.
+func some(items []string, show func([]string) string) string {
+	if len(items) > mostMentions {
+		return fmt.Sprintf("%s and %d more", show(items[:mostMentions]), len(items)-mostMentions)
 	}
-	return fmt.Sprintf("%q", paths)
+	return show(items)
 }
+
+func quoted(items []string) string { return fmt.Sprintf("%q", items) }
+
+func joined(items []string) string { return strings.Join(items, ", ") }

@@ -1,4 +1,9 @@
-package api
+// Package agent serves a sidecar to a coding agent, as MCP tools.
+//
+// It owns the tools, the advice in their results, and the renewal of a session's
+// claims on each call. It is a client of the sidecar, and decides nothing about
+// claims or messages.
+package agent
 
 import (
 	"bytes"
@@ -11,6 +16,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/meshd/meshd/internal/wire"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -20,8 +26,8 @@ type Caller interface {
 	Do(ctx context.Context, req proto.Request) (proto.Reply, error)
 }
 
-// MCPConfig says for whom an MCP server acts.
-type MCPConfig struct {
+// Config says for whom an MCP server acts.
+type Config struct {
 	Caller  Caller
 	Session string
 	Version string
@@ -42,20 +48,20 @@ Your session is %q.`
 
 // agent is the session that an MCP server acts for.
 type agent struct {
-	MCPConfig
+	Config
 
 	mu        sync.Mutex
 	mentioned map[string]bool // the owed notices that a result has spelled out
 }
 
-// NewMCPServer returns an MCP server whose tools act for one session. It sends
+// NewServer returns an MCP server whose tools act for one session. It sends
 // nothing to the sidecar until a tool is called.
-func NewMCPServer(config MCPConfig) *mcp.Server {
-	server := mcp.NewServer(&mcp.Implementation{Name: serviceName, Version: config.Version}, &mcp.ServerOptions{
+func NewServer(config Config) *mcp.Server {
+	server := mcp.NewServer(&mcp.Implementation{Name: "meshd", Version: config.Version}, &mcp.ServerOptions{
 		Instructions: fmt.Sprintf(instructions, config.Session),
 		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
 	})
-	a := &agent{MCPConfig: config}
+	a := &agent{Config: config}
 	for _, t := range a.tools() {
 		server.AddTool(t.Tool, func(ctx context.Context, call *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			reply, err := t.run(ctx, call.Params.Arguments)
@@ -69,20 +75,22 @@ func NewMCPServer(config MCPConfig) *mcp.Server {
 // That is in the same object because some hosts show a model only one part of
 // a result.
 func (a *agent) result(ctx context.Context, reply proto.Reply, err error) (*mcp.CallToolResult, error) {
-	o := outcome{reply: reply}
-	if err != nil && !errors.As(err, &o.err) {
-		o.err = &proto.Error{Code: unavailable, Message: err.Error()}
-	}
-	advice := adviceOn(o)
-	if o.err == nil || o.err.Code != unavailable {
-		advice = append(advice, a.keepUp(ctx, reply)...)
+	o := wire.Outcome{Reply: reply}
+	var advice []string
+	switch {
+	case err == nil:
+		advice = append(adviceOn(reply), a.keepUp(ctx, reply)...)
+	case errors.As(err, &o.Err):
+		advice = append(a.adviceOnRefusal(ctx, o.Err), a.keepUp(ctx, nil)...)
+	default:
+		o.Err, advice = &proto.Error{Code: unavailable, Message: err.Error()}, adviceOnSilence(err)
 	}
 
 	var body bytes.Buffer
-	o.encode(&body, proto.MaxReplyBytes)
+	o.Encode(&body, proto.MaxReplyBytes)
 	if len(advice) > 0 {
 		var list bytes.Buffer
-		if err := writeJSON(&list, advice); err != nil {
+		if err := wire.Write(&list, advice, proto.MaxReplyBytes); err != nil {
 			return nil, err
 		}
 		body.Truncate(body.Len() - len("}")) // no reply is an empty object
@@ -91,7 +99,7 @@ func (a *agent) result(ctx context.Context, reply proto.Reply, err error) (*mcp.
 	return &mcp.CallToolResult{
 		Content:           []mcp.Content{&mcp.TextContent{Text: body.String()}},
 		StructuredContent: json.RawMessage(body.Bytes()),
-		IsError:           o.err != nil,
+		IsError:           o.Err != nil,
 	}, nil
 }
 

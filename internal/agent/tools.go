@@ -1,4 +1,4 @@
-package api
+package agent
 
 import (
 	"cmp"
@@ -8,11 +8,16 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/meshd/meshd/client"
+	"github.com/meshd/meshd/internal/wire"
 	"github.com/meshd/meshd/proto"
 )
 
 // toolRows is the default size of a page, which is to fit a model's context.
 const toolRows = 50
+
+// Whether a tool only reads.
+const reads, writes = true, false
 
 type tool struct {
 	*mcp.Tool
@@ -35,51 +40,50 @@ type (
 
 func (a *agent) tools() []tool {
 	return []tool{
-		newTool("mesh_claim", proto.SubjectClaim, a.claim,
+		newTool("mesh_claim", writes, a.claim,
 			"Claim files or directories before you edit them, so that no other agent or person changes them at the same time. "+
 				"You get all of the paths or none. Claim only what you need, and give a note. "+
 				"If it is refused, the error lists the holders: do not edit those paths. Your own claims never block you."),
-		newTool("mesh_release", proto.SubjectRelease, a.release,
+		newTool("mesh_release", writes, a.release,
 			"Release one of your claims by its id, or all of them, as soon as the work is committed or dropped. Others may be waiting."),
-		newTool("mesh_check", proto.SubjectCheck, a.check,
+		newTool("mesh_check", reads, a.check,
 			"See whether others hold some paths, without claiming them. Use it to choose work; claim before you edit."),
-		newTool("mesh_state", proto.SubjectState, a.state,
+		newTool("mesh_state", reads, a.state,
 			"List who holds or waits for which paths, with their notes and claim ids, and which machines (runtimes) are linked."),
-		newTool("mesh_send", proto.SubjectSend, a.send,
+		newTool("mesh_send", writes, a.send,
 			"Send a message to another session, for example to ask a holder to release a path. "+
 				"Its address is the runtime and session of its claim, as runtime/session. It is kept until they read it; an answer comes to mesh_inbox."),
-		newTool("mesh_inbox", proto.SubjectPending, a.inbox,
+		newTool("mesh_inbox", writes, a.inbox,
 			"Read the messages for your session, oldest first, and notices of claims that you have lost. "+
 				"They stay until you pass their ids as ack in a later call."),
-		newTool("mesh_doctor", proto.SubjectDoctor, a.doctor,
+		newTool("mesh_doctor", reads, a.doctor,
 			"Find out what is wrong with the mesh and how to fix it. Use it when a result names runtimes in unseen_by, or a refusal makes no sense."),
 	}
 }
 
-// newTool describes a tool that is built on the operation with that subject.
-func newTool[Arguments any](name, subject string, run func(context.Context, *Arguments) (proto.Reply, error), description string) tool {
-	op := operationOn(subject)
+func newTool[Arguments any](name string, readOnly bool, run func(context.Context, *Arguments) (proto.Reply, error), description string) tool {
 	arguments := reflect.TypeFor[Arguments]()
-	// A model acts as its own session only. To mesh.state a session is a filter.
-	fields := slices.DeleteFunc(fieldsOf(arguments), func(f field) bool {
-		return f.name == "session" && subject != proto.SubjectState
-	})
-	_, acknowledges := findField(fields, "ack")
+	// A model acts as its own session only. To mesh_state a session is a filter.
+	ownSession := arguments != reflect.TypeFor[proto.StateRequest]()
+	fields := slices.DeleteFunc(wire.FieldsOf(arguments), func(f wire.Field) bool { return ownSession && f.Name == "session" })
 	return tool{
 		Tool: &mcp.Tool{
 			Name:        name,
 			Description: description,
-			InputSchema: requestSchema(arguments, fields),
+			InputSchema: wire.RequestSchema(arguments, fields),
 			Annotations: &mcp.ToolAnnotations{
-				ReadOnlyHint:    op.effect == read && !acknowledges,
+				ReadOnlyHint:    readOnly,
 				DestructiveHint: new(false),
 				OpenWorldHint:   new(false),
 			},
 		},
 		run: func(ctx context.Context, raw []byte) (proto.Reply, error) {
 			var decoded Arguments
-			if err := decodeInto(&decoded, fields, raw); err != nil {
+			if err := wire.Decode(&decoded, fields, raw); err != nil {
 				return nil, err
+			}
+			if session := reflect.ValueOf(&decoded).Elem().FieldByName("Session"); ownSession && session.IsValid() && !session.IsZero() {
+				return nil, wire.UnknownField("session", fields)
 			}
 			return run(ctx, &decoded)
 		},
@@ -107,7 +111,7 @@ func (a *agent) release(ctx context.Context, args *releaseArguments) (proto.Repl
 		return a.Caller.Do(ctx, &proto.ReleaseRequest{Claim: args.Claim, Session: a.Session, Require: args.Require})
 	}
 	// Closing the session would be shorter, but would also end its deliveries.
-	claims, err := a.ownClaims(ctx)
+	claims, err := client.OwnClaims(ctx, a.readState, proto.StateRequest{Session: a.Session})
 	if err != nil {
 		return nil, err
 	}

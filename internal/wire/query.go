@@ -1,4 +1,4 @@
-package api
+package wire
 
 import (
 	"cmp"
@@ -11,23 +11,22 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// decodeQuery reads a request from a URL's query. A list is a repeated parameter.
-func (op *operation) decodeQuery(query string) (proto.Request, *proto.Error) {
+// DecodeQuery is [Decode] for a URL's query. A list is a repeated parameter.
+func DecodeQuery(target any, fields []Field, query string) *proto.Error {
 	params, err := url.ParseQuery(query)
 	if err != nil {
-		return nil, proto.Errorf(proto.InvalidRequest, "the query cannot be read (%v); percent-encode its values", err)
+		return proto.Errorf(proto.InvalidRequest, "the query cannot be read (%v); percent-encode its values", err)
 	}
-	req := op.newRequest()
 	for _, name := range slices.Sorted(maps.Keys(params)) {
-		f, ok := findField(op.fields, name)
+		value, ok := findField(target, fields, name)
 		if !ok {
-			return nil, unknownField(name, op.fields)
+			return UnknownField(name, fields)
 		}
-		if err := setParam(name, reflect.ValueOf(req).Elem().Field(f.index), params[name]); err != nil {
-			return nil, err
+		if err := setParam(name, value, params[name]); err != nil {
+			return err
 		}
 	}
-	return req, nil
+	return nil
 }
 
 func setParam(name string, target reflect.Value, texts []string) *proto.Error {
