@@ -93,12 +93,17 @@ func build() (string, error) {
 	if err := statSources(root); err != nil {
 		return "", err
 	}
-	path := filepath.Join(scratch, executable("meshd"))
-	args := []string{"build", "-tags", "faults", "-buildvcs=false", "-ldflags=-w", "-o", path}
 	if testsHaveRace() && os.Getenv("MESHD_TEST_RACE") != "0" {
-		args = append(args, "-race")
+		return buildMeshd(root, "meshd", "-race")
 	}
-	_, err = goTool(root, append(args, "./cmd/meshd")...)
+	return buildMeshd(root, "meshd")
+}
+
+// buildMeshd gives every binary the same flags, so that they share the build cache.
+func buildMeshd(source, name string, flags ...string) (string, error) {
+	path := filepath.Join(scratch, executable(name))
+	args := []string{"build", "-tags", "faults", "-buildvcs=false", "-ldflags=-w", "-o", path}
+	_, err := goTool(source, slices.Concat(args, flags, []string{"./cmd/meshd"})...)
 	return path, err
 }
 

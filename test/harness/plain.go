@@ -2,7 +2,6 @@ package harness
 
 import (
 	"os"
-	"path/filepath"
 	"sync"
 )
 
@@ -11,9 +10,7 @@ var plainOnce = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(scratch, executable("meshd-plain"))
-	_, err = goTool(root, "build", "-tags", "faults", "-buildvcs=false", "-ldflags=-w", "-o", path, "./cmd/meshd")
-	return path, err
+	return buildMeshd(root, "meshd-plain")
 })
 
 // WithoutRace makes the sidecar's later runs do without the race detector, for
