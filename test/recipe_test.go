@@ -3,6 +3,7 @@
 package test
 
 import (
+	"crypto/rand"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/proto"
@@ -137,4 +139,69 @@ func TestACancelledCIJobEndsItsToolThenItsClaimThenItsSidecar(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestACIJobThatRequiresAllWaitsForAMemberThatIsAway(t *testing.T) {
+	t.Parallel()
+	alpha, beta, _ := harness.Pair(t)
+	beta.Stop()
+	job, _ := ciJob{shell: "sh", invite: alpha.Invite(), deploy: quickDeploy, flags: "--require all"}.start(t)
+	job.WaitOutput("waiting: --require all needs the members that are away: beta")
+	// By then a claim that did not wait would have been refused.
+	alpha.WaitRuntime("beta", proto.StateAway)
+	wantNotDeployed(t, job)
+	beta.Start()
+	if result := job.Wait().Want(t, 0, "deployed"); strings.Contains(result.Stderr, "not yet seen") {
+		t.Fatal(result)
+	}
+}
+
+func TestACIJobThatNeverLinkedRunsOnlyWithRequireLocal(t *testing.T) {
+	t.Parallel()
+	alpha := harness.Start(t, "alpha")
+	down := harness.NewProxy(t, alpha.PeerAddress)
+	down.Cut()
+	for name, c := range map[string]struct {
+		invite string
+		cause  []string
+	}{
+		"inviter down": {alpha.InviteVia(down.Address()), []string{"has never linked", down.Address()}},
+		"no invite":    {"", []string{"was given no invite", "MESHD_JOIN"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			refused, _ := ciJob{shell: "sh", invite: c.invite, deploy: quickDeploy}.start(t)
+			local, _ := ciJob{shell: "sh", invite: c.invite, deploy: quickDeploy, flags: "--require local"}.start(t)
+			local.Wait().Want(t, 0, "deployed")
+			refused.Wait().Want(t, 10, c.cause...)
+			wantNotDeployed(t, refused)
+		})
+	}
+}
+
+func TestACIJobOnASlowLinkNeverDeploysOverAHolderWithALongHistory(t *testing.T) {
+	t.Parallel()
+	alpha := harness.Start(t, "alpha")
+	// About 600 kB that do not compress, and so 5 s on the link.
+	for range 100 {
+		paths := []string{"history"}
+		for range 240 {
+			paths = append(paths, rand.Text())
+		}
+		alpha.Release(alpha.Claim("earlier", paths...).Claim.ID)
+	}
+	held := alpha.Claim("holder", "deploy/staging").Claim
+	slow := harness.NewProxy(t, alpha.PeerAddress)
+	slow.Limit(1_000_000)
+	slow.Delay(150 * time.Millisecond)
+
+	job, _ := ciJob{shell: "sh", invite: alpha.InviteVia(slow.Address()), deploy: quickDeploy}.start(t)
+	job.WaitOutput("waiting: catching up on alpha: ")
+	job.WaitOutput("waiting: alpha/holder holds deploy/staging")
+	wantNotDeployed(t, job)
+	alpha.Release(held.ID)
+	if result := job.Wait().Want(t, 0, "deployed"); strings.Count(result.Stderr, "\n") > 8 {
+		t.Fatalf("too many lines for a log:\n%s", result)
+	}
+	wantReleasedThenLeft(t, alpha)
 }

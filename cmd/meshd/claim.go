@@ -198,7 +198,7 @@ page of 1,000 claims is one line.`,
 			if len(paths) > 0 {
 				req.Path = paths[0]
 			}
-			if req.Session = trimmed(a.sessionFlag); mine {
+			if req.Session = a.sessionFlag; mine {
 				self, err := a.address(ctx, mesh)
 				if err != nil {
 					return err

@@ -97,7 +97,7 @@ heard again, it is a member again.`,
 		Args:              needs("a runtime's name", 1, 1),
 		ValidArgsFunction: a.completeRuntimes(proto.StateAway),
 		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) error {
-			name := strings.ToLower(trimmed(args[0]))
+			name := strings.ToLower(unwrap(args[0]))
 			state, err := mesh.State(ctx, proto.StateRequest{Limit: 1})
 			if err != nil {
 				return err

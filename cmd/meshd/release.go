@@ -92,9 +92,7 @@ is only part of one is refused. A release works offline, and reaches the others 
 			if len(ids) == 0 && !a.json {
 				return a.print("Nothing to release.\n")
 			}
-			if !force || req.RequestID != "" {
-				req.Session = a.session()
-			}
+			req.Session, req.Force = a.session(), force && req.RequestID == ""
 			return a.forEach(ids, func(id string) error {
 				req.Claim = id
 				_, err := show(a, a.release(ctx, mesh, req), describeRelease)

@@ -43,7 +43,7 @@ body is read from standard input. The message is stored first, so this works off
 		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
 			var recipients []string
 			if toHolder == "" {
-				recipients, args = []string{trimmed(args[0])}, args[1:]
+				recipients, args = []string{unwrap(args[0])}, args[1:]
 			} else if recipients, err = a.holders(ctx, mesh, toHolder); err != nil {
 				return err
 			}

@@ -13,7 +13,7 @@ func init() { register(sessionCommand) }
 func sessionCommand(a *app) *cobra.Command {
 	named := func(args []string) string {
 		if len(args) > 0 {
-			a.sessionFlag = args[0]
+			a.sessionFlag = unwrap(args[0])
 		}
 		return a.session()
 	}

@@ -17,7 +17,7 @@ import (
 func (a *app) session() string { return a.sessionFor(".") }
 
 func (a *app) sessionFor(workDir string) string {
-	if name := cmp.Or(trimmed(a.sessionFlag), trimmed(os.Getenv("MESHD_SESSION"))); name != "" {
+	if name := cmp.Or(a.sessionFlag, variable("MESHD_SESSION")); name != "" {
 		return name
 	}
 	root, ok := datadir.Worktree(workDir)
