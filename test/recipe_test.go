@@ -121,15 +121,12 @@ func TestACancelledCIJobEndsItsToolThenItsClaimThenItsSidecar(t *testing.T) {
 				alpha := harness.Start(t, "alpha")
 				job, home := ciJob{shell: shell, invite: alpha.Invite(), deploy: slowDeploy}.start(t)
 				job.WaitOutput("deploying")
-				cancel := func() {
-					if err := syscall.Kill(sign*job.PID(), syscall.SIGTERM); err != nil {
-						t.Fatal(err)
-					}
+				if err := syscall.Kill(sign*job.PID(), syscall.SIGTERM); err != nil {
+					t.Fatal(err)
 				}
-				cancel()
 				job.WaitOutput("the claim is kept until they end")
 				alpha.Refused(proto.ClaimConflict, &proto.ClaimRequest{Session: "next", Paths: []string{"deploy/staging"}})
-				cancel() // CI systems ask more than once.
+				job.Signal(syscall.SIGTERM) // CI systems ask more than once.
 				if err := os.WriteFile(filepath.Join(home, "finish"), nil, 0o600); err != nil {
 					t.Fatal(err)
 				}
@@ -145,10 +142,11 @@ func TestACIJobThatRequiresAllWaitsForAMemberThatIsAway(t *testing.T) {
 	t.Parallel()
 	alpha, beta, _ := harness.Pair(t)
 	beta.Stop()
-	job, _ := ciJob{shell: "sh", invite: alpha.Invite(), deploy: quickDeploy, flags: "--require all"}.start(t)
+	job, home := ciJob{shell: "sh", invite: alpha.Invite(), deploy: quickDeploy, flags: "--require all"}.start(t)
 	job.WaitOutput("waiting: --require all needs the members that are away: beta")
-	// By then a claim that did not wait would have been refused.
-	alpha.WaitRuntime("beta", proto.StateAway)
+	// This takes longer than the round after which a claim without a wait is refused.
+	harness.Run(t, harness.Command(home, harness.Binary(t), "run", "--data", "data", "--wait", "3s", "--require", "all", "other", "--", "true")).
+		Want(t, 10, "not_active", "beta")
 	wantNotDeployed(t, job)
 	beta.Start()
 	if result := job.Wait().Want(t, 0, "deployed"); strings.Contains(result.Stderr, "not yet seen") {
@@ -158,25 +156,30 @@ func TestACIJobThatRequiresAllWaitsForAMemberThatIsAway(t *testing.T) {
 
 func TestACIJobThatNeverLinkedRunsOnlyWithRequireLocal(t *testing.T) {
 	t.Parallel()
-	alpha := harness.Start(t, "alpha")
-	down := harness.NewProxy(t, alpha.PeerAddress)
-	down.Cut()
-	for name, c := range map[string]struct {
-		invite string
-		cause  []string
-	}{
-		"inviter down": {alpha.InviteVia(down.Address()), []string{"has never linked", down.Address()}},
-		"no invite":    {"", []string{"was given no invite", "MESHD_JOIN"}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			refused, _ := ciJob{shell: "sh", invite: c.invite, deploy: quickDeploy}.start(t)
-			local, _ := ciJob{shell: "sh", invite: c.invite, deploy: quickDeploy, flags: "--require local"}.start(t)
-			local.Wait().Want(t, 0, "deployed")
-			refused.Wait().Want(t, 10, c.cause...)
-			wantNotDeployed(t, refused)
-		})
+	both := func(t *testing.T, invite string) (refused *harness.Process) {
+		t.Helper()
+		refused, _ = ciJob{shell: "sh", invite: invite, deploy: quickDeploy}.start(t)
+		local, _ := ciJob{shell: "sh", invite: invite, deploy: quickDeploy, flags: "--require local"}.start(t)
+		local.Wait().Want(t, 0, "deployed")
+		return refused
 	}
+	t.Run("inviter down", func(t *testing.T) {
+		t.Parallel()
+		alpha := harness.Start(t, "alpha")
+		down := harness.NewProxy(t, alpha.PeerAddress)
+		down.Cut()
+		job := both(t, alpha.InviteVia(down.Address()))
+		job.WaitOutput("not_active")
+		down.Heal() // The sidecar stops sooner once a peer has its entries.
+		job.Wait().Want(t, 10, "has never linked", "The link with "+down.Address()+" failed")
+		wantNotDeployed(t, job)
+	})
+	t.Run("no invite", func(t *testing.T) {
+		t.Parallel()
+		job := both(t, "")
+		job.Wait().Want(t, 10, "MESHD_JOIN is empty", "was given no invite")
+		wantNotDeployed(t, job)
+	})
 }
 
 func TestACIJobOnASlowLinkNeverDeploysOverAHolderWithALongHistory(t *testing.T) {

@@ -55,11 +55,6 @@ Claiming the same paths again renews the claim. Ctrl-C withdraws a claim that wa
 			untyped, raw, err := mesh.DoRaw(asking, &req)
 			answered()
 			reply, err := show(a, answer{untyped, raw, err}, describeGrant("Claimed", unseenClaim))
-			if refusal, ok := errors.AsType[*proto.Error](err); ok {
-				status := a.reportRefusal(err, refusal)
-				a.sayWhyUnlinked(ctx, mesh, refusal)
-				return exitStatus(status)
-			}
 			if err == nil && reply.Claim.State == proto.Released {
 				return exitRefused // a repeated request id, whose claim has ended
 			}

@@ -40,21 +40,17 @@ func (a *app) report(cmd *cobra.Command, err error) int {
 		return int(exitUsage)
 	}
 	if refusal, ok := errors.AsType[*proto.Error](err); ok {
-		return a.reportRefusal(err, refusal)
+		a.warnf("%s", safe(err.Error()))
+		if len(refusal.Conflicts) > 0 && !a.json {
+			_, _ = fmt.Fprint(a.stderr, claimTable(refusal.Conflicts))
+		}
+	} else {
+		a.warnf("%s", safeLines(a.explain(err)))
 	}
-	a.warnf("%s", safeLines(a.explain(err)))
-	return int(exitFailed)
-}
-
-// reportRefusal is [app.report] for an error that is, or wraps, a refusal.
-func (a *app) reportRefusal(err error, refusal *proto.Error) int {
-	a.warnf("%s", safe(err.Error()))
-	if len(refusal.Conflicts) > 0 && !a.json {
-		_, _ = fmt.Fprint(a.stderr, claimTable(refusal.Conflicts))
-	}
-	switch refusal.Code {
-	case proto.ClaimConflict, proto.NotOwn, proto.NotActive, proto.NotHeld:
-		return int(exitRefused)
+	for _, code := range []proto.Code{proto.ClaimConflict, proto.NotOwn, proto.NotActive, proto.NotHeld} {
+		if errors.Is(err, code) {
+			return int(exitRefused)
+		}
 	}
 	return int(exitFailed)
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -131,7 +130,7 @@ func absentMembers(state *proto.StateReply, require proto.Require) obstacle {
 		return obstacle{id: "paused", text: "links are paused, and --require all needs every member"}
 	case require == proto.RequireAll && len(away) > 0:
 		return obstacle{id: "away " + strings.Join(away, " "), text: "--require all needs the members that are away: " + safe(few(away))}
-	case state.Reason == proto.NotJoined || state.Reason == proto.NoLink:
+	case state.Reason == proto.NoLink:
 		return obstacle{id: "no link", text: "no link with the mesh is ready yet"}
 	}
 	return obstacle{}
@@ -177,16 +176,5 @@ func (w *waitLines) endLine() {
 	if w.open {
 		w.open = false
 		_, _ = fmt.Fprintln(w.to)
-	}
-}
-
-// sayWhyUnlinked follows a refusal that is for want of a link with the reasons why
-// the links failed. In a CI job nobody can run `meshd status` afterwards.
-func (a *app) sayWhyUnlinked(ctx context.Context, mesh *client.Client, refusal *proto.Error) {
-	if a.json || !slices.Contains([]proto.Inactivity{proto.NotJoined, proto.NoLink}, refusal.Reason) {
-		return
-	}
-	if state, err := mesh.State(ctx, proto.StateRequest{Limit: 1}); err == nil {
-		_, _ = fmt.Fprint(a.stderr, linksNotReady(state.Links, false))
 	}
 }

@@ -78,8 +78,7 @@ group is stopped and the status is 10.`,
 		}
 		result.PassInterrupt()
 		if refusal, ok := errors.AsType[*proto.Error](err); ok {
-			status := a.reportRefusal(err, refusal)
-			a.sayWhyUnlinked(ctx, mesh, refusal)
+			status := a.report(cmd, err)
 			observer.sayOwn(ctx, refusal.Conflicts)
 			return exitStatus(status)
 		}

@@ -58,10 +58,7 @@ func describeStatus(state *proto.StateReply, session string, all bool) string {
 	if !all {
 		text += sumUpAbsent(state)
 	}
-	if links := linksNotReady(state.Links, all); links != "" {
-		text += "\n" + links
-	}
-	return text
+	return text + linksNotReady(state.Links, all)
 }
 
 // sumUpAbsent says in one line who is away, has left or is forgotten.
@@ -92,7 +89,7 @@ func linksNotReady(links []proto.Link, all bool) string {
 	if len(links) > shown && !all {
 		links, more = links[:shown], fmt.Sprintf("and %d more, which `meshd status --all` lists\n", len(links)-shown)
 	}
-	return "Links that are not ready:\n" + linkTable(links) + more
+	return "\nLinks that are not ready:\n" + linkTable(links) + more
 }
 
 // namesIn returns the names of the runtimes that are in one state.
@@ -117,16 +114,12 @@ func replicating(state *proto.StateReply) string {
 	switch {
 	case state.Active && state.Reason == proto.MemberAway:
 		return "yes, but a member is away"
-	case state.Active && state.Reason == proto.CatchingUp:
-		return "yes, and catching up"
 	case state.Active:
 		return "yes"
 	case state.Reason == proto.Alone:
 		return "no: this runtime is alone; `meshd invite` lets another join"
 	case state.Reason == proto.Paused:
 		return "no: links are paused; `meshd link resume` resumes them"
-	case state.Reason == proto.NotJoined:
-		return "no: no member knows of this runtime yet, so it grants claims only with --require local"
 	case state.Reason == proto.NoLink:
 		return "no: no link is ready; writes are kept until one is"
 	}

@@ -44,13 +44,16 @@ func (g *Guard) Edit(ctx context.Context, root, file string, ttl *proto.Duration
 	return nil, err
 }
 
-// whyNoAnswer returns the catch-up that a claim waits for, or else timeout.
+// whyNoAnswer returns the link or the catch-up that a claim waits for, or else timeout.
 func (g *Guard) whyNoAnswer(ctx context.Context, timeout error) error {
 	ctx, cancel := context.WithTimeout(ctx, AnswerTimeout)
 	defer cancel()
 	state, err := g.Mesh.State(ctx, proto.StateRequest{Session: g.Session, Limit: 1})
 	if err != nil {
 		return timeout
+	}
+	if state.Reason == proto.NoLink {
+		return errors.New("the sidecar waits for a link with its mesh; `meshd link ls` shows why there is none")
 	}
 	for _, r := range state.Runtimes {
 		if r.Missing > 0 && r.State != proto.StateLeft {

@@ -21,9 +21,10 @@ type board struct {
 	// quicker appears just before a claim is decided.
 	quicker          []proto.Claim
 	claimed, renewed []string
-	// refusal answers every claim, and runtimes are the state's.
+	// refusal answers every claim, and the rest is for the state.
 	refusal  error
 	runtimes []proto.Runtime
+	reason   proto.Inactivity
 }
 
 func claimOf(owner string, state proto.ClaimState, scope string) proto.Claim {
@@ -64,7 +65,7 @@ func (b *board) Check(_ context.Context, req proto.CheckRequest) (*proto.CheckRe
 
 func (b *board) State(_ context.Context, req proto.StateRequest) (*proto.StateReply, error) {
 	found, err := b.overlapping([]string{"./" + req.Path}, func(c proto.Claim) bool { return c.Session == req.Session })
-	return &proto.StateReply{Runtime: "here", Runtimes: b.runtimes, Claims: found}, err
+	return &proto.StateReply{Runtime: "here", Runtimes: b.runtimes, Reason: b.reason, Claims: found}, err
 }
 
 func (b *board) Claim(ctx context.Context, req proto.ClaimRequest) (*proto.ClaimReply, error) {
@@ -175,6 +176,7 @@ func TestAnEditThatCannotBeClaimedNeverPassesInSilence(t *testing.T) {
 		"never linked":            {refusal: &proto.Error{Code: proto.NotActive, Reason: proto.NotJoined, Message: "never linked"}},
 		"still arriving":          {refusal: &proto.Error{Code: proto.NotActive, Reason: proto.CatchingUp, Message: "still arriving"}},
 		"is catching up on there": {refusal: context.DeadlineExceeded, runtimes: arriving},
+		"waits for a link":        {refusal: context.DeadlineExceeded, reason: proto.NoLink},
 		"deadline exceeded":       {refusal: context.DeadlineExceeded},
 		"1 blocks, <nil>":         {refusal: context.DeadlineExceeded, quicker: []proto.Claim{claimOf("there/you", proto.Held, "src")}},
 	} {
