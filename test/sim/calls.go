@@ -13,8 +13,6 @@ type call struct {
 	body proto.Request
 	// then takes the reply. The simulator's own reads have none.
 	then func(node.Reply)
-	// repeat is set if its request id was used before.
-	repeat bool
 
 	// takenAt is when the core took it, and view what the core showed just before.
 	takenAt time.Duration
@@ -22,11 +20,6 @@ type call struct {
 }
 
 func (c *call) request() node.Request { return node.Request{ID: c.id, Body: c.body} }
-
-func (c *call) renews() bool {
-	_, renews := c.body.(*proto.RenewRequest)
-	return renews
-}
 
 // ttl returns the ttl that was asked for, or the least that it can have been.
 func (c *call) ttl() time.Duration {
@@ -51,7 +44,7 @@ func (w *world) newCall(p *process, body proto.Request, then func(node.Reply)) *
 }
 
 // ask makes a request of a running process.
-func (w *world) ask(p *process, body proto.Request, then func(node.Reply)) *call {
+func (w *world) ask(p *process, body proto.Request, then func(node.Reply)) {
 	c := w.newCall(p, body, then)
 	w.noteRequest(p.host, c)
 	if ack, ok := body.(*proto.AckRequest); ok {
@@ -60,7 +53,6 @@ func (w *world) ask(p *process, body proto.Request, then func(node.Reply)) *call
 		}
 	}
 	w.give(p, c.request())
-	return c
 }
 
 func (w *world) answer(p *process, reply node.Reply) {

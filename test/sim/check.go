@@ -18,15 +18,18 @@ const (
 	promise5 = "promise 5, entries are folded everywhere, once and in order"
 	promise6 = "promise 6, a message is delivered or stays pending"
 
-	storedFirst  = "nothing is shown, sent or acked before it is stored"
-	oneReply     = "each request gets one reply"
-	diskContract = "the disk is used as it must be"
+	leaseHonoured = "a lease that is known, or announced, is honoured"
+	joinedFirst   = "a runtime that nobody waits for grants nothing"
+	shortWait     = "a parked waiter has a short lease, and a grant the whole ttl"
+	storedFirst   = "nothing is shown, sent or acked before it is stored"
+	oneReply      = "each request gets one reply"
+	diskContract  = "the disk is used as it must be"
 )
 
 // checkEntry checks an entry that p has just stored in its own journal.
 func (w *world) checkEntry(p *process, r *record) {
-	w.checkLeases(p, r)
 	w.checkMessages(p, r)
+	w.noteReturn(p, r)
 	if r.book.left {
 		w.ledger.depart(p.name, r.Mark())
 	}
@@ -34,13 +37,32 @@ func (w *world) checkEntry(p *process, r *record) {
 		w.countEvent(e)
 		if e.Kind == proto.RuntimeForgotten {
 			w.ledger.depart(e.Runtime, *e.Mark)
+			w.ledger.forgotten[e.Runtime] = true
 		}
+	}
+	w.checkLeases(p, r)
+	for _, e := range r.Events {
 		if e.Reason == proto.ReasonLost {
 			w.checkLoss(p, e)
 		}
 	}
 	if r.Part != nil && r.Part.Last && r.Part.First > 1 {
 		w.checkCheckpoint(p, r)
+	}
+}
+
+// noteReturn keeps the entry with which p came back after leaving, if it knew
+// anyone who could confirm that.
+func (w *world) noteReturn(p *process, r *record) {
+	if r.book.left || !r.before.state().left || len(r.Events) == 0 {
+		return
+	}
+	at := p.trueTime(r.Events[0].At)
+	p.returned = nil
+	if slices.ContainsFunc(w.hosts, func(h *host) bool {
+		return h.name != p.name && !w.ledger.forgotten[h.name] && p.foldedBy(h.name, at) != nil
+	}) {
+		p.returned = r
 	}
 }
 
@@ -77,12 +99,21 @@ func (w *world) checkEffects(p *process, effects *node.Effects) {
 			if r == nil {
 				w.fail(storedFirst, "%s sends an entry of %s that nobody has stored", p.label, run.Runtime)
 			}
-			w.mustHave(p, run.Runtime, r.Mark(), "sends")
+			// It may have dropped the replica since it read the entry.
+			if head := p.foldedBy(run.Runtime, w.now); head == nil || r.Mark().After(head.Mark()) {
+				w.fail(storedFirst, "%s sends entry %v of %s", p.label, r.Mark(), run.Runtime)
+			}
 		}
 		// Decoding is most of a run's cost. In other runs a false ack is caught
 		// by the answer that rests on it.
 		for _, beat := range send.Frame.Beats {
-			if w.encode && beat.Runtime == p.name && beat.Hops == 0 {
+			if beat.Runtime != p.name || beat.Hops > 0 {
+				continue
+			}
+			if beat.To == "" {
+				w.ledger.beats[beatID{p.name, beat.Count}] = p.heads[p.name]
+			}
+			if w.encode {
 				w.checkBeat(p, beat)
 			}
 		}
@@ -128,7 +159,7 @@ func (w *world) checkView(p *process, view *proto.StateReply) {
 			w.fail(promise1, "%s shows %+v with %d claims, and has stored %v: %v", p.label, row, listed[row.Name], head.Mark(), head.book)
 		}
 		// A runtime that is heard where it was forgotten is listed, but not digested.
-		if at, ever := w.ledger.departures[row.Name]; ever && !head.Mark().After(at) {
+		if w.ledger.departedAt(row.Name, head.Mark()) {
 			comparable = false
 		}
 		for i := range marks {

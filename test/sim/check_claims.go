@@ -26,6 +26,14 @@ type lease struct {
 	grant, end *record
 	// grantWrite is the write that it was granted for.
 	grantWrite write
+	// decided is when the grant was, and voters are those that surely took part in it.
+	decided time.Duration
+	voters  []*host
+
+	// excuse, if set, takes it out of the checks of exclusion. Mistimed takes it out
+	// of those that rest on clocks, and metStranger says that one comparison was spared.
+	excuse                excuse
+	mistimed, metStranger bool
 }
 
 type write struct {
@@ -79,11 +87,17 @@ func (w *world) checkLeases(p *process, r *record) {
 		if c.at != old.at || c.ttl != old.ttl {
 			at := p.trueTime(c.at)
 			l.writes, l.until = append(l.writes, write{r, at, at + c.ttl}), at+c.ttl
+			if l.mistimed = l.mistimed || p.wild.since(at); p.lacking.since(at) {
+				l.excuse = p.cause
+			}
+			if c.fence == 0 {
+				w.checkWaiter(p, l, l.writes[len(l.writes)-1])
+			}
 		}
 		if c.fence != 0 && old.fence == 0 {
 			at := p.trueTime(c.grantedAt)
 			l.grant, l.grantWrite = r, write{l.firstWrite(at).record, at, at + c.grantedTTL}
-			granted = append(granted, l)
+			l.decided, granted = p.trueTime(l.decidedAt()), append(granted, l)
 		}
 	}
 	for _, e := range r.Events {
@@ -92,7 +106,7 @@ func (w *world) checkLeases(p *process, r *record) {
 		}
 	}
 	for _, l := range granted {
-		w.checkGrant(l)
+		w.checkGrant(p, l)
 	}
 	w.ledger.granted = append(w.ledger.granted, granted...)
 	w.checkPromises()
@@ -108,49 +122,19 @@ func (l *lease) firstWrite(at time.Duration) write {
 	return l.writes[len(l.writes)-1]
 }
 
-func (w *world) checkGrant(l *lease) {
-	if w.ledger.unsound || !l.unanimous {
-		return
-	}
-	for _, earlier := range w.ledger.granted {
-		switch {
-		case !earlier.unanimous || !earlier.conflicts(l) || !w.knewOf(l, earlier):
-		case earlier.end == nil:
-			w.fail(promise3, "%s is granted %s before %s has ended %s", l.owner.label, l.id, earlier.owner.label, earlier.id)
-		case earlier.fence >= l.fence:
-			w.fail(promise3, "%s has fence %d, after %s had %d", l.id, l.fence, earlier.id, earlier.fence)
-		default:
-			w.count(handOver, true)
+// standing returns the write that gave a held lease its length as of a time. Later
+// ones only shortened it, so whoever has this one keeps out for long enough.
+func (l *lease) standing(at time.Duration) write {
+	standing, last := l.grantWrite, l.grantWrite
+	for _, next := range l.writes {
+		if next.at < at && next.Mark().After(last.Mark()) {
+			if next.until > last.until {
+				standing = next
+			}
+			last = next
 		}
 	}
-}
-
-// knewOf reports whether the round that granted l must have reckoned with an
-// earlier grant. A runtime that departs is not asked, and may return in a
-// partition. One that left for good has told a member of its fences, who keeps
-// them for as long as its replica.
-func (w *world) knewOf(l, earlier *lease) bool {
-	switch {
-	case earlier.owner == l.owner:
-		return true
-	case w.ledger.everDeparted(l.runtime):
-		return false
-	case w.head(l.owner, earlier.runtime) == nil && (w.neverIntroduced(l.owner, earlier.owner) || w.neverIntroduced(earlier.owner, l.owner)):
-		return false
-	case !w.ledger.everDeparted(earlier.runtime):
-		return true
-	}
-	last := w.head(earlier.owner, earlier.runtime)
-	witness := func(h *host) bool { return !w.ledger.everDeparted(h.name) && last.arrived[h] != 0 }
-	return last.book.left && w.tuning.Retention >= long && slices.ContainsFunc(w.hosts, witness)
-}
-
-// neverIntroduced reports whether a newcomer's inviter departed without having
-// both its journal and the other's. Its ack is how the two learn of each other.
-func (w *world) neverIntroduced(newcomer, other *host) bool {
-	return w.ledger.everDeparted(newcomer.inviter) && slices.ContainsFunc(w.hosts, func(h *host) bool {
-		return h.name == newcomer.inviter && (w.head(h, newcomer.name) == nil || w.head(h, other.name) == nil)
-	})
+	return standing
 }
 
 // checkPromises is called whenever a promise is made or a lease changes.
@@ -159,11 +143,11 @@ func (w *world) checkPromises() {
 	l.promises = slices.DeleteFunc(l.promises, func(p *promise) bool {
 		// A renewal with a shorter ttl takes back the rest.
 		p.until = min(p.until, p.lease.until)
-		return l.unsound || l.skewed || p.end != nil || w.now >= p.until
+		return p.excuse != noExcuse || p.mistimed || p.end != nil || w.now >= p.until
 	})
 	for _, p := range l.promises {
 		for _, other := range l.granted {
-			if w.holds(other) && slices.Contains(p.runtimes, other.runtime) && other.conflicts(p.lease) {
+			if w.holds(other) && other.excuse == noExcuse && !other.mistimed && slices.Contains(p.runtimes, other.runtime) && other.conflicts(p.lease) {
 				w.fail(promise2, "%s holds %s while %s is promised %s until %v", other.owner.label, other.id, p.owner.label, p.id, p.until)
 			}
 		}
@@ -178,22 +162,41 @@ func (w *world) checkClaimReply(p *process, c *call, reply *proto.ClaimReply) {
 		w.fail(promise2, "%s promises too much: %+v", p.label, *reply)
 	}
 	l := w.ledger.leases[claimKey{p.name, shown.ID}]
-	if l == nil || c.repeat || w.ledger.unsound {
+	if l == nil || l.excuse != noExcuse {
 		return
 	}
+	req, claims := c.body.(*proto.ClaimRequest)
 	if shown.State == proto.Released {
-		w.confirmers(p, c, l.end, reply.UnseenBy)
+		// To a repeated request, an ended claim is shown as it was granted.
+		if !claims {
+			w.confirmers(p, w.membersIn(c.view), l.end, reply.UnseenBy)
+		}
 		return
 	}
-	// A request that is taken after the grant was decided is a renewal.
-	written, ttl := l.grantWrite, c.ttl()
-	if c.takenAt > p.trueTime(l.decidedAt()) || c.renews() {
-		written = l.firstWrite(c.takenAt)
-		written.until = min(written.until, c.takenAt+ttl)
-	} else if req, ok := c.body.(*proto.ClaimRequest); ok && req.Require == proto.RequireAll && !l.unanimous && c.takenAt < written.at {
-		w.fail(promise3, "%s was granted %s under require all, unseen by %v", p.label, l.id, reply.UnseenBy)
+	written, members := l.firstWrite(c.takenAt), w.membersIn(c.view)
+	switch {
+	case claims && c.takenAt <= l.decided:
+		written = l.grantWrite
+		if req.Require == proto.RequireAll && !l.unanimous && c.takenAt < written.at {
+			w.fail(promise3, "%s was granted %s under require all, unseen by %v", p.label, l.id, reply.UnseenBy)
+		}
+		if c.takenAt == l.writes[0].at && l.grantedTTL == proto.WaitingTTL && c.ttl() > proto.WaitingTTL {
+			w.fail(shortWait, "%s was granted %s with a waiter's lease, and not for %v", p.label, l.id, c.ttl())
+		}
+		if c.takenAt < l.decided || c.takenAt == l.writes[0].at {
+			w.checkAsked(p, req, l)
+		}
+	case claims && req.RequestID != "" && written.at != c.takenAt:
+		// It is a repeat, and speaks of the lease as it stood and the members of that time.
+		w.count(repeatedClaim, true)
+		written = l.standing(c.takenAt)
+		written.until = l.knownUntil(func(r *record) bool { return r == written.record })
+		members = slices.DeleteFunc(members, func(name string) bool { return !p.heads[name].begunOn(p.host, written.at) })
+	default:
+		// A request that is taken after the grant was decided is a renewal.
+		written.until = min(written.until, c.takenAt+c.ttl())
 	}
-	runtimes := w.confirmers(p, c, written.record, reply.UnseenBy)
+	runtimes := w.confirmers(p, members, written.record, reply.UnseenBy)
 	if shown.State == proto.Held {
 		w.count(promised, len(runtimes) > 0)
 		w.ledger.promises = append(w.ledger.promises, &promise{l, written.until, append(runtimes, p.name)})
@@ -211,23 +214,31 @@ func (l *lease) decidedAt() proto.Micros {
 	return l.at
 }
 
-// confirmers returns the members that an answer says have a write, and checks
-// that they do.
-func (w *world) confirmers(p *process, c *call, written *record, unseen []string) (runtimes []string) {
-	if c.view == nil {
+// membersIn returns the other runtimes that are surely members for one who has a view.
+func (w *world) membersIn(view *proto.StateReply) (members []string) {
+	if view == nil {
 		return nil
 	}
-	for _, row := range c.view.Runtimes {
-		at, departed := w.ledger.departures[row.Name]
-		member := !departed || (proto.Mark{Epoch: row.Epoch, Seq: row.Seq}).After(at)
-		if row.Name == p.name || !member || slices.Contains(unseen, row.Name) {
+	for _, row := range view.Runtimes[1:] {
+		if !w.ledger.departedAt(row.Name, proto.Mark{Epoch: row.Epoch, Seq: row.Seq}) {
+			members = append(members, row.Name)
+		}
+	}
+	return members
+}
+
+// confirmers returns the members that an answer says have a write, and checks
+// that they do.
+func (w *world) confirmers(p *process, members []string, written *record, unseen []string) (runtimes []string) {
+	for _, name := range members {
+		if slices.Contains(unseen, name) {
 			continue
 		}
 		// A newcomer acks the end of a journal that left without fetching it.
-		if !written.reached(row.Name) && !w.ledger.everDeparted(p.name) {
-			w.fail(storedFirst, "%s answers that %s has its entry %v", p.label, row.Name, written.Mark())
+		if !written.reached(name) && !w.ledger.departedAt(p.name, written.Mark()) {
+			w.fail(storedFirst, "%s answers that %s has its entry %v", p.label, name, written.Mark())
 		}
-		runtimes = append(runtimes, row.Name)
+		runtimes = append(runtimes, name)
 	}
 	return runtimes
 }
@@ -236,7 +247,7 @@ func (w *world) confirmers(p *process, c *call, written *record, unseen []string
 // had been asked about it.
 func (w *world) checkLoss(p *process, e *proto.Event) {
 	loser := w.ledger.leases[claimKey{p.name, e.ID}]
-	if w.ledger.unsound || loser == nil {
+	if loser == nil || loser.excuse != noExcuse {
 		return
 	}
 	at := slices.IndexFunc(w.ledger.granted, func(l *lease) bool { return l.id == e.Rival })
@@ -244,6 +255,9 @@ func (w *world) checkLoss(p *process, e *proto.Event) {
 		w.fail(promise4, "%s lost %s to %s, which was never its rival", p.label, e.ID, e.Rival)
 	}
 	rival := w.ledger.granted[at]
+	if rival.excuse != noExcuse {
+		return
+	}
 	for _, round := range loser.rounds {
 		asked := round.arrived[rival.owner]
 		if asked != 0 && round.arrived[p.host] >= rival.grant.arrived[p.host] && (rival.end == nil || rival.end.arrived[rival.owner] >= asked) {

@@ -86,7 +86,7 @@ func (w *world) checkDelivery(p *process, d *node.Delivery) {
 	}
 	messages := p.heads[sender].state().messages
 	m, held := messages[d.Message.ID]
-	if !held || w.ledger.unsound {
+	if !held || w.ledger.lossy[sender] || w.ledger.lossy[p.name] {
 		return
 	}
 	for _, id := range slices.Sorted(maps.Keys(messages)) {
@@ -108,8 +108,8 @@ func (w *world) checkSendReply(p *process, c *call, reply *proto.SendReply) {
 	if r == nil {
 		w.fail(storedFirst, "%s accepts %s", p.label, reply.Message.ID)
 	}
-	if !w.ledger.unsound {
-		w.confirmers(p, c, r, reply.UnseenBy)
+	if !p.lacking.since(0) {
+		w.confirmers(p, w.membersIn(c.view), r, reply.UnseenBy)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/meshd/meshd/internal/node"
@@ -32,28 +33,29 @@ func (t *trial) request() {
 func (t *trial) session() string        { return pick(t.world, sessions...) }
 func (t *trial) require() proto.Require { return pick(t.world, t.requires...) }
 
-func (t *trial) ttl(h *host) *proto.Duration {
-	ttl := pick(t.world, time.Second, time.Second, 2*time.Second, long, long)
-	if h.mortal {
-		ttl = min(ttl, 2*time.Second)
-	}
-	return new(proto.Duration(ttl))
+func (t *trial) ttl() *proto.Duration {
+	return new(proto.Duration(pick(t.world, time.Second, time.Second, 2*time.Second, long, long)))
 }
 
-// requestID returns none, or one of a few, and whether that was used before.
-func (t *trial) requestID(p *process, session, kind string) (id string, repeat bool) {
-	if t.chance(0.7) {
-		return "", false
+// requestID returns none, or one of a few, so that some requests are repeats.
+func (t *trial) requestID(kind string) string {
+	return when(t.chance(0.3), kind+strconv.Itoa(t.rand.IntN(2)))
+}
+
+// swell adds some seconds of a thin wire's time to p's journal, in entries that
+// leave no large state behind.
+func (t *trial) swell(p *process) {
+	for i := range 4 + t.rand.IntN(12) {
+		t.ask(p, &proto.ClaimRequest{
+			Session: "bulk", Paths: []string{"bulk"}, Mode: proto.Advisory, Require: proto.RequireLocal,
+			TTL: new(proto.Duration(proto.MinTTL)), Note: strings.Repeat(strconv.Itoa(i%10), proto.MaxNoteBytes),
+		}, ignore)
 	}
-	id = kind + strconv.Itoa(t.rand.IntN(2))
-	key := [3]string{p.name, session, id}
-	repeat, t.requestIDs[key] = t.requestIDs[key], true
-	return id, repeat
 }
 
 func (t *trial) claim(p *process) {
 	req := &proto.ClaimRequest{
-		Session: t.session(), Paths: []string{pick(t.world, t.paths...)}, TTL: t.ttl(p.host), Require: t.require(),
+		Session: t.session(), Paths: []string{pick(t.world, t.paths...)}, TTL: t.ttl(), Require: t.require(),
 		Mode: pick(t.world, proto.Exclusive, proto.Exclusive, proto.Exclusive, proto.Exclusive, proto.Shared, proto.Shared, proto.Advisory),
 		Wait: proto.Duration(pick(t.world, 0, 0, 0, time.Second, long, long)),
 	}
@@ -65,8 +67,7 @@ func (t *trial) claim(p *process) {
 
 // claimAs makes a claim, and goes on as a worker might once it is granted.
 func (t *trial) claimAs(p *process, req *proto.ClaimRequest) {
-	var repeat bool
-	req.RequestID, repeat = t.requestID(p, req.Session, "claim")
+	req.RequestID = t.requestID("claim")
 	t.ask(p, req, func(reply node.Reply) {
 		granted, ok := reply.Body.(*proto.ClaimReply)
 		if !ok {
@@ -78,14 +79,14 @@ func (t *trial) claimAs(p *process, req *proto.ClaimRequest) {
 			case t.chance(0.3):
 				t.ask(again, &proto.ReleaseRequest{Claim: granted.Claim.ID, Require: t.require()}, ignore)
 			case t.chance(0.4):
-				t.ask(again, &proto.RenewRequest{Claim: granted.Claim.ID, TTL: t.ttl(p.host), Require: t.require()}, ignore)
+				t.ask(again, &proto.RenewRequest{Claim: granted.Claim.ID, TTL: t.ttl(), Require: t.require()}, ignore)
 			case t.chance(0.2):
 				part := *req
 				part.Paths = []string{req.Paths[0] + "/x"}
 				t.claimAs(again, &part)
 			}
 		})
-	}).repeat = repeat
+	})
 }
 
 // someClaim returns the id of a live claim in a journal that p has, or none.
@@ -98,7 +99,7 @@ func (t *trial) someClaim(p *process, runtime string) string {
 }
 
 func (t *trial) renew(p *process) {
-	t.ask(p, &proto.RenewRequest{Claim: t.someClaim(p, p.name), TTL: t.ttl(p.host), Require: t.require()}, ignore)
+	t.ask(p, &proto.RenewRequest{Claim: t.someClaim(p, p.name), TTL: t.ttl(), Require: t.require()}, ignore)
 }
 
 func (t *trial) release(p *process) {
@@ -121,7 +122,7 @@ func (t *trial) post(p *process) {
 		Session: t.session(), To: pick(t.world, t.hosts...).name + "/" + t.session(),
 		Body: "text " + strconv.Itoa(int(t.lastRequest)), Require: t.require(),
 	}
-	req.RequestID, _ = t.requestID(p, req.Session, "send")
+	req.RequestID = t.requestID("send")
 	t.ask(p, req, ignore)
 }
 

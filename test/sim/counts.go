@@ -33,20 +33,27 @@ const (
 	redelivery           rareBranch = "message delivered again"
 	returned             rareBranch = "message returned"
 	droppedAck           rareBranch = "ack dropped"
-	sound                rareBranch = "assumptions of promises 2 and 3 kept"
-	unsound              rareBranch = "assumptions of promises 2 and 3 broken"
+	repeatedClaim        rareBranch = "claim request repeated"
+	grantAfterReturn     rareBranch = "grant after a return"
+	grantToNewcomer      rareBranch = "grant to an ephemeral newcomer"
+	forgottenHolder      rareBranch = "refused for a forgotten holder"
+	outwaited            rareBranch = "dead waiter outwaited"
 )
 
 // rareBranches lists all that a few hundred seeds must reach between them.
 var rareBranches = []rareBranch{
 	contest, lost, lapse, expiry, promised, handOver, headOfQueue, newEpoch, heir, halted, refusedLink,
 	startFromCheckpoint, followFromCheckpoint, eventsBetweenParts, left, forgotten, droppedReplica,
-	crashBetweenEffects, cleanStop, failedWrite, failedDelivery, redelivery, returned, droppedAck, sound, unsound,
+	crashBetweenEffects, cleanStop, failedWrite, failedDelivery, redelivery, returned, droppedAck,
+	repeatedClaim, grantAfterReturn, grantToNewcomer, forgottenHolder, outwaited,
+	inactivity(proto.CatchingUp), inactivity(proto.NotJoined),
 	refusal(proto.ClaimConflict), refusal(proto.NotActive), refusal(proto.NotHeld), refusal(proto.StorageFailed),
 	refusal(proto.Reconfiguring), refusal(proto.ShuttingDown),
 }
 
 func refusal(code proto.Code) rareBranch { return rareBranch("refused " + code) }
+
+func inactivity(reason proto.Inactivity) rareBranch { return rareBranch("refused as " + reason) }
 
 func (w *world) count(b rareBranch, reached bool) {
 	if reached {
@@ -54,7 +61,13 @@ func (w *world) count(b rareBranch, reached bool) {
 	}
 }
 
-func (w *world) countRefusal(err *proto.Error) { w.count(refusal(err.Code), true) }
+func (w *world) countRefusal(err *proto.Error) {
+	w.count(refusal(err.Code), true)
+	w.count(inactivity(err.Reason), err.Code == proto.NotActive)
+	for _, c := range err.Conflicts {
+		w.count(forgottenHolder, w.ledger.forgotten[c.Runtime] && c.State == proto.Held)
+	}
+}
 
 func (w *world) countEvent(e *proto.Event) {
 	w.count(lost, e.Reason == proto.ReasonLost)

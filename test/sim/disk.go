@@ -107,7 +107,9 @@ func (w *world) land(p *process, store node.Store) {
 	case catchup.Drop:
 		w.note(p.host, "drops its replica of %s", runtime)
 		w.count(droppedReplica, true)
-		delete(d.streams, runtime)
+		if delete(d.streams, runtime); p.wild.since(p.origin) {
+			w.mistime(runtime)
+		}
 		return
 	case catchup.Replace:
 		if first := store.Entries[0]; !first.BeginsCheckpoint() || !(stream{entries: store.Entries}).whole() {

@@ -18,14 +18,14 @@ func (t *trial) chooseFaults() {
 		(*trial).partition, (*trial).partition, (*trial).oneWay, (*trial).addNoise, (*trial).pauseLinks,
 		(*trial).crash, (*trial).restart, (*trial).nap, (*trial).stepClock, (*trial).failDisk, (*trial).slowDisk,
 		(*trial).trimDisks, (*trial).deafen, (*trial).newcomer, (*trial).leave, (*trial).vanish,
-		(*trial).partition, (*trial).addNoise, (*trial).crash,
+		(*trial).partition, (*trial).addNoise, (*trial).crash, (*trial).throttle, (*trial).throttle, (*trial).replaceHolder,
 	}
 	for range 2 + t.rand.IntN(3) {
 		t.faults = append(t.faults, pick(t.world, faults...))
 	}
 	if t.reckless {
 		for range 2 {
-			t.faults = append(t.faults, pick(t.world, (*trial).losePower, (*trial).damageReplica, (*trial).restoreBackup, (*trial).copyDirectory, (*trial).forgetRunning))
+			t.faults = append(t.faults, pick(t.world, (*trial).losePower, (*trial).damageReplica, (*trial).restoreBackup, (*trial).copyDirectory, (*trial).forget))
 		}
 	}
 }
@@ -78,10 +78,10 @@ func (t *trial) tempt(h *host) {
 }
 
 func (w *world) mend(x *wire) {
-	if x.cut != [2]bool{} || x.noise != (noise{}) {
+	if x.cut != [2]bool{} || x.noise != (noise{}) || x.speed != x.usual {
 		w.note(x.hosts[0], "has a sound wire to %s", x.hosts[1].label)
 	}
-	x.cut, x.noise = [2]bool{}, noise{}
+	x.cut, x.noise, x.speed = [2]bool{}, noise{}, x.usual
 }
 
 func (t *trial) oneWay(*host) {
@@ -101,6 +101,50 @@ func (t *trial) addNoise(h *host) {
 			x.noise = n
 		}
 	}
+}
+
+// slowDown makes a host's wires slow, thin or both.
+func (t *trial) slowDown(h *host) {
+	s := speed{pick(t.world, 5*time.Millisecond, 150*time.Millisecond, 600*time.Millisecond), pick(t.world, 0, 4000, 4000, 16_000)}
+	t.note(h, "has wires of %v and %d bytes a second", s.latency, s.rate)
+	for _, x := range t.wires {
+		if slices.Contains(x.hosts[:], h) {
+			x.speed = s
+		}
+	}
+}
+
+// throttle slows a host's wires. A claim may then be stuck behind its bulky entries.
+func (t *trial) throttle(h *host) {
+	t.slowDown(h)
+	if p := h.process; p != nil && t.chance(0.6) {
+		t.swell(p)
+		t.claim(p)
+	}
+	t.later(0, 2*time.Second, func() { t.tempt(pick(t.world, t.hosts...)) })
+}
+
+// replaceHolder has a host take a long lease at the end of a long journal. It may
+// then die and be forgotten, and a newcomer asks for the same path at once.
+func (t *trial) replaceHolder(h *host) {
+	p := h.process
+	if p == nil {
+		return
+	}
+	t.swell(p)
+	hold := proto.ClaimRequest{Session: t.session(), Paths: t.paths[:1], TTL: new(proto.Duration(long)), Require: t.require()}
+	t.ask(p, new(hold), ignore)
+	t.later(0, time.Second, func() {
+		if len(t.present()) > 1 && !h.gone && t.chance(0.7) {
+			t.retire(h)
+			t.forget(h)
+		}
+		t.later(0, 300*time.Millisecond, func() {
+			if newcomer := t.invite(); newcomer != nil {
+				t.ask(newcomer.process, &hold, ignore)
+			}
+		})
+	})
 }
 
 func (t *trial) pauseLinks(h *host) {
@@ -161,9 +205,21 @@ func (t *trial) deafen(h *host) {
 	t.later(0, outage, func() { delete(h.deaf, session) })
 }
 
+// invite starts a newcomer, often on poor wires, unless the mesh is full.
+func (t *trial) invite() *host {
+	if len(t.hosts) >= maxRuntimes {
+		return nil
+	}
+	h := t.join(tangle, t.chance(0.5))
+	if h.mortal = t.chance(0.5); t.chance(0.5) {
+		t.slowDown(h)
+	}
+	return h
+}
+
 func (t *trial) newcomer(*host) {
-	if len(t.hosts) < maxRuntimes {
-		t.join(tangle).mortal = t.chance(0.5)
+	if h := t.invite(); h != nil && t.chance(0.7) {
+		t.claim(h.process)
 	}
 }
 
@@ -173,7 +229,12 @@ func (t *trial) leave(h *host) {
 		return
 	}
 	t.ask(h.process, &proto.LeaveRequest{}, func(reply node.Reply) {
-		if reply.Err == nil && t.chance(0.7) {
+		switch {
+		case reply.Err != nil || t.healing:
+		case t.chance(0.3):
+			t.partition(h)
+			t.tempt(h)
+		case t.chance(0.9):
 			t.later(0, 100*time.Millisecond, func() { t.vanish(h) })
 		}
 	})
@@ -201,9 +262,6 @@ func (t *trial) succeed(old *host) {
 	if slices.ContainsFunc(others, func(h *host) bool { return h.name == old.name }) {
 		return
 	}
-	// Those that never knew the old one take the name for the new one's, which
-	// is a forgotten runtime that runs.
-	t.ledger.unsound = true
 	inviter := pick(t.world, others...)
 	h := t.addHost(old.name+strconv.Itoa(len(t.hosts)), old.name, inviter.name)
 	h.mortal = true
@@ -215,11 +273,6 @@ func (t *trial) forget(h *host) {
 	if p := pick(t.world, t.hosts...).process; p != nil {
 		t.ask(p, &proto.ForgetRequest{Runtime: h.name}, ignore)
 	}
-}
-
-func (t *trial) forgetRunning(h *host) {
-	t.ledger.unsound = true
-	t.forget(h)
 }
 
 func (t *trial) losePower(h *host) {

@@ -35,7 +35,10 @@ func (t *trial) heal() {
 			h.process.doomed = false
 		}
 	}
-	t.await("the mesh converges", t.disagreement)
+	// Over slow wires the renewals of waiters are always on their way somewhere.
+	if t.farLatency == 0 {
+		t.await("the mesh converges", t.disagreement)
+	}
 	t.await("every waiter and message is served", func() string {
 		if work := t.drain(); work != "" {
 			return work
@@ -87,7 +90,7 @@ func (t *trial) await(check string, unmet func() string) {
 		if what == "" {
 			return
 		}
-		if t.now >= deadline {
+		if t.now >= max(deadline, t.excusedUntil) {
 			t.fail(check, "%v after healing, %s", settleWithin, what)
 		}
 	}
@@ -246,10 +249,11 @@ func (t *trial) drain() (work string) {
 		p := h.process
 		if len(p.calls) > 0 {
 			work = fmt.Sprintf("%s has not answered request %d", h.label, slices.Min(slices.Collect(maps.Keys(p.calls))))
+			t.unblock(p)
 		}
 		own := p.heads[h.name].state()
 		for _, id := range slices.Sorted(maps.Keys(own.claims)) {
-			if waiting && own.claims[id].fence != 0 {
+			if waiting && (own.claims[id].fence != 0 || t.hopeless(p, t.ledger.leases[claimKey{h.name, id}])) {
 				t.ask(p, &proto.ReleaseRequest{Claim: id, Require: proto.RequireLocal}, ignore)
 			}
 		}
@@ -262,6 +266,45 @@ func (t *trial) drain() (work string) {
 		}
 	}
 	return work
+}
+
+// unblock does what doctor says to a runtime whose claims wait for the dead. It
+// forgets those that are away, or one that left if no other can confirm its return.
+func (t *trial) unblock(p *process) {
+	if !p.forgetting() && !t.forgetMissed(p) && len(t.present()) == 1 && len(p.view.Runtimes) > 1 {
+		t.ask(p, &proto.ForgetRequest{Runtime: p.view.Runtimes[1].Name}, ignore)
+	}
+}
+
+// hopeless reports whether a waiter is behind a dead runtime's lease that its client
+// will not sit out. A patient one sits out a waiter's, which is short.
+func (t *trial) hopeless(p *process, waiter *lease) bool {
+	for _, h := range t.hosts {
+		head := p.heads[h.name]
+		if !h.gone || head == nil || head.Key != h.signer.Key() || t.runs(h) {
+			continue
+		}
+		for id, c := range head.book.claims {
+			if c.ttl < proto.WaitingTTL || !t.ledger.leases[claimKey{h.name, id}].conflicts(waiter) {
+				continue
+			}
+			if c.ttl > proto.WaitingTTL || !t.patient {
+				return true
+			}
+			t.outwait()
+		}
+	}
+	return false
+}
+
+// runs reports whether a host that is gone lives on in a copy.
+func (t *trial) runs(old *host) bool {
+	return slices.ContainsFunc(t.present(), func(h *host) bool { return h.signer == old.signer })
+}
+
+func (t *trial) outwait() {
+	t.count(outwaited, true)
+	t.excusedUntil = cmp.Or(t.excusedUntil, t.now+proto.WaitingTTL+10*time.Second)
 }
 
 // listen opens the sessions that are owed a message, and says what one is owed.

@@ -31,10 +31,19 @@ type host struct {
 	process *process
 	// gone is set once it will never run again.
 	gone bool
-	// mortal is set if it may go, and so must not leave long leases behind.
+	// mortal is set if it may go.
 	mortal bool
 	// released holds the claims whose release it has folded.
 	released map[claimKey]bool
+	// returned is the entry with which it came back after leaving, if that needs confirming.
+	returned *record
+	// toldToForget is set once its operator may have said that nobody is left to do so.
+	toldToForget bool
+
+	// lacking lasts while it lacks some of what was stored under its name, for cause.
+	// Wild lasts while its clock is too far out.
+	lacking, wild spell
+	cause         excuse
 }
 
 // signer stands in for Ed25519, which would take most of a run's time. It binds
@@ -57,6 +66,9 @@ func (w *world) addHost(label, name, inviter string) *host {
 	h := &host{
 		index: len(w.hosts), label: label, name: name, inviter: inviter, signer: sha256.Sum256([]byte(label)),
 		disk: &disk{streams: map[string]stream{}}, deaf: map[string]bool{}, released: map[claimKey]bool{},
+	}
+	if slices.ContainsFunc(w.hosts, func(old *host) bool { return old.name == name && old.gone }) {
+		w.unsettle(h, nameReused)
 	}
 	w.hosts = append(w.hosts, h)
 	return h
@@ -89,7 +101,7 @@ func (w *world) start(h *host) {
 				loader.AddReplica(e)
 			}
 		}
-		p.heads[runtime] = w.head(h, runtime)
+		w.noteFolded(p, runtime)
 	}
 	own := d.streams[h.name].mark()
 	w.count(startFromCheckpoint, !own.IsZero() && d.streams[h.name].last().Base > 1)
@@ -117,6 +129,7 @@ func (w *world) kill(h *host) {
 func (w *world) retire(h *host) {
 	w.kill(h)
 	h.gone = true
+	w.ledger.formerDisks[h.name] = append(w.ledger.formerDisks[h.name], h.disk)
 }
 
 // stop asks a process to finish what is under way and end.
@@ -157,9 +170,8 @@ func (w *world) pause(h *host, paused bool) {
 // setSkew steps a wall clock.
 func (w *world) setSkew(h *host, skew time.Duration) {
 	w.note(h, "has its clock %v ahead", skew)
-	if h.skew = skew; skew.Abs() > proto.MaxClockSkew/2 {
-		w.ledger.skewed = true
-	}
+	h.skew = skew
+	w.noteSkew(h)
 }
 
 // powerCut kills a host whose write policy is weak: each stream may lose a tail
@@ -179,16 +191,19 @@ func (w *world) powerCut(h *host, entries int) {
 // cutBack leaves a stopped host with the first entries of a stream.
 func (w *world) cutBack(h *host, runtime string, keep int) {
 	w.note(h, "keeps %d of its %d entries of %s", keep, len(h.disk.streams[runtime].entries), runtime)
-	h.disk.cut(runtime, keep)
-	w.lostEntries(h)
+	if former := h.disk.clone(); keep < len(h.disk.streams[runtime].entries) {
+		h.disk.cut(runtime, keep)
+		w.loseEntries(h, former)
+	}
 }
 
 // restore puts a backup in the place of a host's data directory.
 func (w *world) restore(h *host, backup *disk) {
 	w.kill(h)
 	w.note(h, "is restored from a backup")
+	former := h.disk
 	h.disk = backup.clone()
-	w.lostEntries(h)
+	w.loseEntries(h, former)
 }
 
 // copyHost makes a second host from a copy of a data directory.
@@ -196,11 +211,16 @@ func (w *world) copyHost(h *host, label string) *host {
 	w.note(h, "is copied to %s", label)
 	twin := w.addHost(label, h.name, h.inviter)
 	twin.signer, twin.disk = h.signer, h.disk.clone()
-	w.lostEntries(twin)
+	w.ledger.lossy[h.name] = true
+	w.unsettle(h, copied)
+	w.unsettle(twin, copied)
 	return twin
 }
 
-func (w *world) lostEntries(h *host) {
-	w.ledger.unsound, w.ledger.lossy[h.name] = true, true
+// loseEntries records that a host no longer has all that was on its former disk.
+func (w *world) loseEntries(h *host, former *disk) {
+	w.ledger.lossy[h.name], w.ledger.formerDisks[h.name] = true, append(w.ledger.formerDisks[h.name], former)
+	w.unsettle(h, lostEntries)
 	clear(h.released)
+	h.returned = nil
 }

@@ -29,18 +29,25 @@ type ledger struct {
 	departures map[string]proto.Mark
 	// digests holds the digest that was shown for each set of marks.
 	digests map[proto.Hash]string
-	// unsound is set once the run has broken an assumption of [promise2] and
-	// [promise3], other than that about clocks.
-	unsound bool
-	// skewed is set once it has broken that one, which only [promise2] needs.
-	skewed bool
+	// forgotten holds the runtimes that were ever forgotten.
+	forgotten map[string]bool
+	// formerDisks holds, for each name, the disks that were lost, cut back or retired.
+	formerDisks map[string][]*disk
+	// beats holds the head that each beat to everyone named as its runtime's own.
+	beats map[beatID]*record
+}
+
+type beatID struct {
+	runtime string
+	count   uint64
 }
 
 func newLedger() ledger {
 	return ledger{
 		records: map[proto.Hash]*record{}, leases: map[claimKey]*lease{}, received: map[string]bool{},
 		sent: map[string]*record{}, departures: map[string]proto.Mark{}, digests: map[proto.Hash]string{},
-		returned: map[string]bool{}, lossy: map[string]bool{},
+		returned: map[string]bool{}, lossy: map[string]bool{}, forgotten: map[string]bool{},
+		formerDisks: map[string][]*disk{}, beats: map[beatID]*record{},
 	}
 }
 
@@ -71,7 +78,8 @@ type claim struct {
 	at, grantedAt   proto.Micros
 	ttl, grantedTTL time.Duration
 	fence           proto.Stamp
-	// unanimous is set if no member was missing from its grant.
+	// unseen are the members that were missing from its grant, and unanimous says that none was.
+	unseen    []string
 	unanimous bool
 }
 
@@ -142,6 +150,7 @@ func bookOf(entries []*proto.Sealed) *book {
 			held := claim{terms: c.Terms, at: c.At, ttl: c.TTL, fence: c.Fence}
 			if c.Fence != 0 {
 				held.grantedAt, held.grantedTTL, held.unanimous = c.At, min(c.TTL, c.Until.Sub(c.At)), len(c.UnseenBy) == 0
+				held.unseen = c.UnseenBy
 			}
 			b.claims[c.ID] = held
 		}
@@ -171,6 +180,7 @@ func (b book) with(events []*proto.Event) book {
 		case proto.ClaimHeld:
 			if c.fence == 0 {
 				c.fence, c.grantedAt, c.grantedTTL, c.unanimous = e.Stamp, c.at, c.ttl, len(e.UnseenBy) == 0
+				c.unseen = e.UnseenBy
 				b.claims[e.ID] = c
 			}
 		case proto.ClaimReleased:
@@ -201,10 +211,26 @@ func (r *record) reached(runtime string) bool {
 	return false
 }
 
+// begunOn reports whether a host had stored any of r's journal before a time.
+func (r *record) begunOn(h *host, by time.Duration) bool {
+	for ; r != nil; r = r.before {
+		if at := r.arrived[h]; at != 0 && at < by {
+			return true
+		}
+	}
+	return false
+}
+
 func (l *ledger) depart(runtime string, mark proto.Mark) {
 	if old, departed := l.departures[runtime]; !departed || mark.After(old) {
 		l.departures[runtime] = mark
 	}
+}
+
+// departedAt reports whether one who has a journal up to mark may take its runtime for departed.
+func (l *ledger) departedAt(runtime string, mark proto.Mark) bool {
+	at, departed := l.departures[runtime]
+	return departed && !mark.After(at)
 }
 
 func (l *ledger) everDeparted(runtime string) bool {

@@ -19,10 +19,10 @@ const (
 type wire struct {
 	hosts [2]*host
 	// cut says of each host that what it sends vanishes.
-	cut     [2]bool
-	latency time.Duration
-	// rate, if set, is how many bytes a second it carries each way.
-	rate  int
+	cut [2]bool
+	speed
+	// usual is its speed when nothing is wrong with it.
+	usual speed
 	noise noise
 	// drops, if set, says of each host which of its frames vanish.
 	drops [2]func(*proto.Frame) bool
@@ -30,6 +30,13 @@ type wire struct {
 	// ends are those of the latest link. An end is nil once it is closed.
 	ends   [2]*end
 	dialAt time.Duration
+}
+
+// speed is how a wire carries frames, each way: one after the other at so many bytes
+// a second, if a rate is set, and each then takes the latency to arrive.
+type speed struct {
+	latency time.Duration
+	rate    int
 }
 
 // noise is what a wire does to frames. Jitter reorders them.
@@ -56,7 +63,8 @@ func (w *world) connect(a, b *host) *wire {
 		}
 	}
 	w.note(a, "is wired to %s", b.label)
-	x := &wire{hosts: [2]*host{a, b}, latency: w.between(time.Millisecond, 15*time.Millisecond)}
+	x := &wire{hosts: [2]*host{a, b}, usual: speed{w.farLatency + w.between(time.Millisecond, 15*time.Millisecond), w.farRate}}
+	x.speed = x.usual
 	w.wires = append(w.wires, x)
 	return x
 }

@@ -43,6 +43,12 @@ type process struct {
 	listening map[string]bool
 	// heads holds the last entry of each journal that the core was told is stored.
 	heads map[string]*record
+	// folds says when each came to be there.
+	folds []folding
+	// heard holds the beats to everyone that the core was given, and unlinkedAt is
+	// when it last lost a link.
+	heard      []heardBeat
+	unlinkedAt time.Duration
 	// view is its latest answer to a state request.
 	view *proto.StateReply
 }
@@ -50,6 +56,16 @@ type process struct {
 type reading struct {
 	wall proto.Micros
 	at   time.Duration
+}
+
+type folding struct {
+	head *record
+	at   time.Duration
+}
+
+type heardBeat struct {
+	beatID
+	at time.Duration
 }
 
 // pendingStore is a store that the core has not been told has succeeded.
@@ -137,6 +153,17 @@ func (w *world) noteInputs(p *process, inputs []node.Input) (stored bool) {
 		case node.Request:
 			c := p.calls[in.ID]
 			c.takenAt, c.view = w.now, p.view
+			if _, forgets := c.body.(*proto.ForgetRequest); forgets {
+				p.toldToForget = true
+			}
+		case node.Received:
+			for _, b := range in.Frame.Beats {
+				if b.To == "" {
+					p.heard = append(p.heard, heardBeat{beatID{b.Runtime, b.Count}, w.now})
+				}
+			}
+		case node.LinkDown:
+			p.unlinkedAt = w.now
 		case node.Delivered:
 			delete(p.delivering, in.Session)
 		case node.Stored:
@@ -146,10 +173,29 @@ func (w *world) noteInputs(p *process, inputs []node.Input) (stored bool) {
 				continue
 			}
 			delete(p.stores, in.Runtime)
-			p.heads[in.Runtime], stored = w.head(p.host, in.Runtime), true
+			w.noteFolded(p, in.Runtime)
+			w.settle(p)
+			stored = true
 		}
 	}
 	return stored
+}
+
+func (w *world) noteFolded(p *process, runtime string) {
+	head := w.head(p.host, runtime)
+	if p.heads[runtime] = head; head != nil {
+		p.folds = append(p.folds, folding{head, w.now})
+	}
+}
+
+// foldedBy returns the last entry of a journal that p had folded by a time, or nil.
+func (p *process) foldedBy(runtime string, at time.Duration) *record {
+	for _, f := range slices.Backward(p.folds) {
+		if f.head.Runtime == runtime && f.at <= at {
+			return f.head
+		}
+	}
+	return nil
 }
 
 // carryOut does a step's effects. The core allows any order, so a process that

@@ -303,5 +303,5 @@ func (s *script) request(h *host, body proto.Request, c command) {
 		for _, text := range describeReply(reply) {
 			s.story.lines = append(s.story.lines, whose+text)
 		}
-	}).repeat = c.options["id"] != ""
+	})
 }

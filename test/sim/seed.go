@@ -11,6 +11,7 @@ type runResult struct {
 	// Violation is nil if every check held.
 	Violation *failedCheck
 	Reached   branchCounts
+	Grants    grantCounts
 	Story     []string
 }
 
@@ -30,10 +31,7 @@ func runSeed(seed uint64, detail verbosity) runResult {
 		}
 		t.heal()
 	})
-	broken := w.ledger.unsound || w.ledger.skewed
-	w.count(sound, !broken)
-	w.count(unsound, broken)
-	return runResult{Violation: violation, Reached: w.reached, Story: w.story.lines}
+	return runResult{Violation: violation, Reached: w.reached, Grants: w.ledger.countGrants(), Story: w.story.lines}
 }
 
 // trial is a random run. Each has a few kinds of fault and of request, and lacks
@@ -50,19 +48,26 @@ type trial struct {
 	reckless bool
 	// wildClocks lets clocks differ by more than they may.
 	wildClocks bool
-	healing    bool
-	// requestIDs holds those that have been used, by host and session.
-	requestIDs map[[3]string]bool
+	// patient makes its clients sit out the lease of a dead waiter.
+	patient bool
+	healing bool
+	// excusedUntil is when the dead waiters that are being sat out must be out of the way.
+	excusedUntil time.Duration
 }
 
 const maxRuntimes = 7
 
 func newTrial(w *world) *trial {
-	t := &trial{world: w, acts: 1, reckless: w.chance(0.35), requestIDs: map[[3]string]bool{}}
+	t := &trial{world: w, acts: 1, reckless: w.chance(0.35)}
 	if w.chance(0.04) {
 		t.acts = 4
 	}
 	t.wildClocks = w.chance(0.15)
+	t.patient = w.chance(0.3)
+	if w.chance(0.06) {
+		// Every wire is slow and thin for the whole run, healing included.
+		w.farLatency, w.farRate = pick(w, 50*time.Millisecond, 150*time.Millisecond), 32_000
+	}
 	w.encode = w.chance(0.08)
 	w.tuning.CheckpointEvents = pick(w, 2, 5, 10_000)
 	w.tuning.PartWeight = pick(w, 800, 2000, 0)
@@ -81,7 +86,7 @@ func newTrial(w *world) *trial {
 	}
 	shape, mortal := w.rand.IntN(shapes), 1+w.rand.IntN(size)
 	for i := range size {
-		h := t.join(shape)
+		h := t.join(shape, false)
 		h.mortal = i == mortal%size
 	}
 	if shape == ring && size > 2 {
@@ -101,9 +106,10 @@ const (
 )
 
 // join starts a new runtime, invited by one that it is wired to.
-func (t *trial) join(shape int) *host {
+func (t *trial) join(shape int, ephemeral bool) *host {
 	name, others := string(rune('a'+len(t.hosts))), t.present()
 	h := t.addHost(name, name, "")
+	h.ephemeral = ephemeral
 	if len(others) > 0 {
 		inviter := pick(t.world, others...)
 		switch shape {

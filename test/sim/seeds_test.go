@@ -78,6 +78,7 @@ func TestSeeds(t *testing.T) {
 		mu      sync.Mutex
 		failed  int64
 		reached = branchCounts{}
+		grants  = grantCounts{}
 	)
 	eachSeed(func(seed uint64) bool {
 		result := runSeed(seed, tellNothing)
@@ -90,8 +91,12 @@ func TestSeeds(t *testing.T) {
 		for branch, count := range result.Reached {
 			reached[branch] += count
 		}
+		for excuse, count := range result.Grants {
+			grants[excuse] += count
+		}
 		return failed < *failures
 	})
+	t.Log(grants)
 	if t.Failed() {
 		return
 	}

@@ -36,6 +36,9 @@ type world struct {
 	steady bool
 	// encode sends frames as bytes. Most runs spare themselves the time.
 	encode bool
+	// farLatency and farRate, if set, are added to every wire.
+	farLatency time.Duration
+	farRate    int
 	// linkKind is what the runtimes are told of every link.
 	linkKind proto.LinkKind
 
