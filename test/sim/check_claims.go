@@ -90,7 +90,8 @@ func (w *world) checkLeases(p *process, r *record) {
 			if l.mistimed = l.mistimed || p.wild.since(at); p.lacking.since(at) {
 				l.excuse = p.cause
 			}
-			if c.fence == 0 {
+			// A claim that had the whole ttl is in a round, and may be given another.
+			if c.fence == 0 && old.ttl <= proto.WaitingTTL {
 				w.checkWaiter(p, l, l.writes[len(l.writes)-1])
 			}
 		}
