@@ -49,6 +49,9 @@ func TestTheReleasedBinarySharesAMeshWithThisOne(t *testing.T) {
 				waitUnacknowledged(t, here)
 			}
 			harness.WaitLevel(t, pair...)
+			if own, theirs := current.Runtime("new").Version, current.Runtime("old").Version; own == "" || theirs != "" {
+				t.Errorf("the new runtime has version %q and the released one %q; want only the first to have one", own, theirs)
+			}
 		})
 	}
 }
