@@ -104,6 +104,20 @@ linters:
           allow:
             - github.com/meshd/meshd/proto$
             - github.com/meshd/meshd/internal/datadir$
+            - github.com/meshd/meshd/internal/history$
+            - github.com/meshd/meshd/internal/jsfile$
+          deny: *module
+        jsfile:
+          list-mode: lax
+          files: ["${base-path}/internal/jsfile/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/internal/datadir$
+          deny: *module
+        history:
+          list-mode: lax
+          files: ["${base-path}/internal/history/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
           deny: *module
         broker:
           list-mode: lax

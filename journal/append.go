@@ -55,7 +55,7 @@ func (s *Store) append(ctx context.Context, st *stream, entries []*proto.Sealed)
 		}
 	}
 	head := st.look().head
-	// The head is among the entries if they went in with a rebuilt stream.
+	// A failed attempt may have stored some of these entries while it rebuilt the stream.
 	entries = entries[1+slices.IndexFunc(entries, func(e *proto.Sealed) bool { return e.Mark() == head }):]
 	if len(entries) == 0 {
 		return nil
@@ -64,17 +64,17 @@ func (s *Store) append(ctx context.Context, st *stream, entries []*proto.Sealed)
 		return err
 	}
 
-	missing, doubted := entries, st.doubted()
-	if doubted == unsure {
+	missing, state := entries, st.condition()
+	if state == mayHaveMore {
 		stored, matches, err := s.alreadyStored(ctx, st, entries)
 		if err != nil {
 			return err
 		}
 		if missing = entries[stored:]; !matches {
-			doubted = unsound
+			state = mustRebuild
 		}
 	}
-	if doubted == unsound {
+	if state == mustRebuild {
 		return s.rebuild(ctx, st, entries)
 	}
 
@@ -84,21 +84,21 @@ func (s *Store) append(ctx context.Context, st *stream, entries []*proto.Sealed)
 	if err := s.publish(ctx, st, missing, batched); err != nil {
 		// A batch shows in the stream even if its sync failed. And a stream that
 		// fails twice has met a disk error, which the server never forgets.
-		if batched || doubted == unsure {
-			st.raiseDoubt(unsound)
+		if batched || state == mayHaveMore {
+			st.worsen(mustRebuild)
 		}
-		st.raiseDoubt(unsure)
+		st.worsen(mayHaveMore)
 		return err
 	}
 	if err := s.finishAppend(st, last(entries)); err != nil {
-		st.raiseDoubt(unsure)
+		st.worsen(mayHaveMore)
 		return err
 	}
 	return nil
 }
 
 func (s *Store) checkContinues(st *stream, head proto.Mark, entries []*proto.Sealed) error {
-	if s.isOwn(st) && head.Epoch <= s.state.get().Spent {
+	if s.isOwn(st) && head.Epoch <= s.state.get().Closed {
 		return fmt.Errorf("epoch %d cannot be continued; a new one must begin", head.Epoch)
 	}
 	for _, e := range entries {
@@ -132,15 +132,15 @@ func (s *Store) alreadyStored(ctx context.Context, st *stream, entries []*proto.
 	return n, matches, err
 }
 
-// finishAppend does what the server leaves undone, and shows the entries to readers.
+// finishAppend syncs new blocks' names, moves the high-water mark, and shows the entries to readers.
 func (s *Store) finishAppend(st *stream, head *proto.Sealed) error {
 	if err := s.cfg.fault("append.stored", st.runtime); err != nil {
 		return err
 	}
 	// The server syncs a new block's content but not its name.
-	for s.cfg.Policy == Strict && exists(st.files.blockPath(st.named+1)) {
-		if err := datadir.SyncDir(st.files.blocksDir()); err != nil {
-			st.raiseDoubt(unsound)
+	for s.cfg.Policy == Strict && datadir.Exists(st.files.BlockPath(st.named+1)) {
+		if err := datadir.SyncDir(st.files.BlocksDir()); err != nil {
+			st.worsen(mustRebuild)
 			return err
 		}
 		st.named++
@@ -153,8 +153,8 @@ func (s *Store) finishAppend(st *stream, head *proto.Sealed) error {
 	st.update(func() {
 		st.view = viewOf(head, st.view.first)
 		st.dirty, st.decoded = s.cfg.Policy != Strict, nil
-		if st.doubt == unsure {
-			st.doubt = sound
+		if st.state == mayHaveMore {
+			st.state = sound
 		}
 	})
 	return nil

@@ -1,10 +1,12 @@
 package journal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -12,7 +14,7 @@ import (
 // Check until Replay. Journals beyond it are decoded a second time instead.
 const replayBudget = 32 << 20
 
-// Checked stands for files that a server may be started on. It is good for one
+// Checked says that the files are verified, so a server may start on them. It is good for one
 // call of [Open], and needs no closing.
 type Checked struct {
 	cfg     Config
@@ -40,7 +42,7 @@ func Check(cfg Config) (*Checked, error) {
 	if own.damage != nil {
 		return nil, own.damage
 	}
-	if err := errors.Join(makeDir(cfg.Dir), makeDir(cfg.streamsDir())); err != nil {
+	if err := errors.Join(datadir.MakeDir(cfg.Dir), datadir.MakeDir(cfg.streamsDir())); err != nil {
 		return nil, err
 	}
 	file, err := openState(cfg.statePath())
@@ -61,12 +63,9 @@ func (c *Checked) mend(own *diagnosis, file *stateFile) error {
 	if err := c.mendOwn(own, file); err != nil {
 		return fmt.Errorf("recovering stream %s: %w", streamName(c.cfg.Self), err)
 	}
-	stored, err := runtimesIn(c.cfg.streamsDir(), streamPrefix)
-	if err != nil {
-		return err
-	}
-	staged, err := runtimesIn(c.cfg.stageDir(), streamPrefix)
-	if err != nil {
+	stored, storedErr := runtimesIn(c.cfg.streamsDir())
+	staged, err := runtimesIn(c.cfg.stageDir())
+	if err := cmp.Or(storedErr, err); err != nil {
 		return err
 	}
 	for _, runtime := range slices.Compact(slices.Sorted(slices.Values(append(stored, staged...)))) {
@@ -80,8 +79,8 @@ func (c *Checked) mend(own *diagnosis, file *stateFile) error {
 	return nil
 }
 
-// beginRun ends the last run's say, since all that it left is synced. It waits for
-// [Open], or a start that fails on a taken port would count as an unclean stop.
+// beginRun records this run's policy and boot in place of the last run's. [Open] calls
+// it and not Check, or a start that fails on a taken port would count as an unclean stop.
 func (c *Checked) beginRun(s *state) {
 	s.setPolicy(c.cfg.Policy)
 	s.Boot, s.Clean = currentBoot(), false
@@ -106,13 +105,13 @@ func (c *Checked) mendOwn(own *diagnosis, file *stateFile) error {
 		epoch := own.scan.head().Epoch
 		c.cfg.Log.Warn().Uint64("epoch", epoch).Str("write_policy", string(own.state.policy())).
 			Msg("the last run may have lost its latest entries; a new epoch begins")
-		if err := file.commit(func(s *state) { s.Spent = max(s.Spent, epoch) }); err != nil {
+		if err := file.commit(func(s *state) { s.Closed = max(s.Closed, epoch) }); err != nil {
 			return err
 		}
 	}
 	if own.scan.head().Seq < own.state.High.Seq {
 		// The server's index would otherwise skip the sequences that were lost.
-		if err := own.scan.files.forgetIndex(); err != nil {
+		if err := own.scan.files.ForgetIndex(); err != nil {
 			return err
 		}
 	}
@@ -129,19 +128,19 @@ func (c *Checked) mendReplica(runtime string) error {
 	if _, isDamage := errors.AsType[*DamageError](err); err != nil && !isDamage {
 		return err
 	}
-	// An own stage under another name is a change of identity that did not happen.
+	// A stage marked own was left by a `repair --new-identity` that never finished.
 	if staged != nil && !staged.own && staged.entries[0].Mesh == c.cfg.Mesh {
 		return c.adoptStage(runtime, staged)
 	}
-	if err := removeSynced(c.cfg.stagePath(runtime)); err != nil {
+	if err := datadir.RemoveSynced(c.cfg.stagePath(runtime)); err != nil {
 		return err
 	}
 
 	files := c.cfg.files(runtime)
-	if !files.exists() {
+	if !files.Exists() {
 		return nil
 	}
-	found, err := scanStream(files, c.cfg.Signer, func(e *proto.Sealed) bool { return e.Mesh == c.cfg.Mesh })
+	found, err := c.cfg.scan(runtime, func(e *proto.Sealed) bool { return e.Mesh == c.cfg.Mesh })
 	if err != nil || found.head() == nil {
 		c.cfg.Log.Warn().Err(err).Str("stream", streamName(runtime)).
 			Msg("dropped a replica in which no checkpoint verifies; it will be fetched again")
@@ -150,7 +149,7 @@ func (c *Checked) mendReplica(runtime string) error {
 	if c.wasFast {
 		found.dropHalfCheckpoint()
 	}
-	if intact, err := files.metaIntact(); intact && err == nil {
+	if intact, err := files.MetaIntact(); intact && err == nil {
 		return c.adoptScan(found)
 	}
 	c.cfg.Log.Warn().Str("stream", streamName(runtime)).Msg("rebuilding a replica whose meta file is unreadable")
@@ -162,22 +161,22 @@ func (c *Checked) mendReplica(runtime string) error {
 }
 
 func (c *Checked) remove(runtime string) error {
-	if err := removeSynced(c.cfg.files(runtime).dir); err != nil {
+	if err := datadir.RemoveSynced(c.cfg.files(runtime).Dir); err != nil {
 		return err
 	}
-	return removeSynced(c.cfg.stagePath(runtime))
+	return datadir.RemoveSynced(c.cfg.stagePath(runtime))
 }
 
-// adoptStage leaves the stream for Open to build.
+// adoptStage removes the stream, for Open to build it anew from the stage.
 func (c *Checked) adoptStage(runtime string, staged *stage) error {
-	st := newStream(c.cfg.files(runtime))
+	st := c.cfg.newStream(runtime)
 	st.pending = staged.entries
 	c.keep(st, fromBase(staged.entries))
-	return removeSynced(st.files.dir)
+	return datadir.RemoveSynced(st.files.Dir)
 }
 
 func (c *Checked) adoptScan(found *scan) error {
-	st := newStream(found.files)
+	st := c.cfg.newStream(found.runtime)
 	done, err := found.mend()
 	if err != nil {
 		return err
@@ -188,9 +187,9 @@ func (c *Checked) adoptScan(found *scan) error {
 	if done.history != 0 {
 		st.noteTrimmedDamage(&c.cfg.Log, done.history)
 	}
-	st.named = last(found.blocks).index
+	st.named = last(found.blocks).Index
 	if c.unsynced || done != (mending{}) {
-		if st.named, err = st.files.syncAll(); err != nil {
+		if st.named, err = st.files.SyncAll(); err != nil {
 			return err
 		}
 	}
@@ -202,7 +201,7 @@ func (c *Checked) adoptScan(found *scan) error {
 
 func (c *Checked) keep(st *stream, entries []*proto.Sealed) {
 	c.streams[st.runtime] = st
-	// One journal's entries were in memory together anyway, to be verified.
+	// One journal may overshoot the budget: verifying it took that memory already.
 	if c.budget > 0 {
 		c.budget -= rawBytes(entries)
 		st.decoded = entries

@@ -54,7 +54,7 @@ func (r *rig) wantOutcome(w *writer, want outcome, newEpoch bool) {
 	r.start()
 	r.wantNewEpoch(newEpoch)
 	if want.head == 0 {
-		if len(r.found.Replicas) != 0 || r.cfg.files(w.runtime).exists() {
+		if len(r.found.Replicas) != 0 || r.cfg.files(w.runtime).Exists() {
 			r.t.Fatalf("the replica was not dropped: %+v", r.found)
 		}
 		r.begin(w)
@@ -63,7 +63,7 @@ func (r *rig) wantOutcome(w *writer, want outcome, newEpoch bool) {
 	r.wantReplay(w.runtime, w.entries[want.base-1:want.head])
 
 	r = r.kill()
-	found, err := scanStream(r.cfg.files(w.runtime), r.cfg.Signer, func(*proto.Sealed) bool { return true })
+	found, err := r.cfg.scan(w.runtime, func(*proto.Sealed) bool { return true })
 	must(r.t, err)
 	if done, err := found.mend(); err != nil || done != (mending{}) || found.head().Seq != want.head {
 		r.t.Fatalf("a second start mends %+v (%v) and ends at %d", done, err, found.head().Seq)
@@ -141,13 +141,13 @@ func TestEachPolicyMeetsEachDamage(t *testing.T) {
 			refused(1), refused(1), outcome{}, outcome{},
 		},
 		{
-			"stream deleted", ordinary, func(r *rig, w *writer) { must(r.t, os.RemoveAll(r.cfg.files(w.runtime).dir)) },
+			"stream deleted", ordinary, func(r *rig, w *writer) { must(r.t, os.RemoveAll(r.cfg.files(w.runtime).Dir)) },
 			refused(1), refused(1), outcome{}, outcome{},
 		},
 		{
 			"empty meta file", ordinary,
 			func(r *rig, w *writer) {
-				must(r.t, os.Truncate(filepath.Join(r.cfg.files(w.runtime).dir, "meta.inf"), 0))
+				must(r.t, os.Truncate(filepath.Join(r.cfg.files(w.runtime).Dir, "meta.inf"), 0))
 			},
 			refused(1), refused(1), whole, whole,
 		},

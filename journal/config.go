@@ -1,9 +1,7 @@
 package journal
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,6 +9,8 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/meshd/meshd/internal/datadir"
+	"github.com/meshd/meshd/internal/jsfile"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -76,23 +76,21 @@ func (c *Config) fault(op, runtime string) error {
 	return c.Fault(op, runtime)
 }
 
-func (c *Config) streamsDir() string {
-	return filepath.Join(c.StoreDir, "jetstream", account, "streams")
+func (c *Config) streamsDir() string { return jsfile.StreamsDir(c.StoreDir, account) }
+
+func (c *Config) files(runtime string) jsfile.Stream {
+	return jsfile.Stream{Name: streamName(runtime), Subject: subject(runtime), Dir: filepath.Join(c.streamsDir(), streamName(runtime))}
 }
 
-func (c *Config) files(runtime string) streamFiles {
-	return streamFiles{runtime: runtime, dir: filepath.Join(c.streamsDir(), streamName(runtime))}
-}
-
-// runtimesIn returns the runtimes that dir has an item for, named with prefix.
-func runtimesIn(dir, prefix string) ([]string, error) {
+// runtimesIn returns the runtimes that dir has an item for, named as their streams are.
+func runtimesIn(dir string) ([]string, error) {
 	items, err := os.ReadDir(dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if datadir.IgnoreMissing(err) != nil {
 		return nil, fmt.Errorf("listing journals: %w", err)
 	}
 	var runtimes []string
 	for _, item := range items {
-		if runtime, ok := strings.CutPrefix(item.Name(), prefix); ok && proto.ValidRuntime(runtime) {
+		if runtime, ok := strings.CutPrefix(item.Name(), streamPrefix); ok && proto.ValidRuntime(runtime) {
 			runtimes = append(runtimes, runtime)
 		}
 	}

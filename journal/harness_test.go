@@ -15,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/meshd/meshd/internal/broker"
+	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -207,13 +208,13 @@ func (r *rig) contents() map[string]string {
 	files := map[string]string{}
 	must(r.t, filepath.WalkDir(r.root, func(path string, item fs.DirEntry, err error) error {
 		if err != nil || item.IsDir() {
-			return ignoreMissing(err)
+			return datadir.IgnoreMissing(err)
 		}
 		data, err := os.ReadFile(path)
 		if err == nil {
 			files[strings.TrimPrefix(path, r.root)] = string(data)
 		}
-		return ignoreMissing(err)
+		return datadir.IgnoreMissing(err)
 	}))
 	return files
 }
@@ -320,7 +321,7 @@ func (r *rig) finding(code proto.FindingCode) *proto.Finding {
 // locate returns the block file that holds an entry, and the middle of the entry in it.
 func (r *rig) locate(e *proto.Sealed) (path string, offset int) {
 	r.t.Helper()
-	paths, err := filepath.Glob(filepath.Join(r.cfg.files(e.Runtime).blocksDir(), "*.blk"))
+	paths, err := filepath.Glob(filepath.Join(r.cfg.files(e.Runtime).BlocksDir(), "*.blk"))
 	must(r.t, err)
 	for _, path := range paths {
 		data, err := os.ReadFile(path)

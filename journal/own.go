@@ -1,8 +1,10 @@
 package journal
 
 import (
+	"cmp"
 	"errors"
 
+	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -19,7 +21,7 @@ type diagnosis struct {
 	damage   *DamageError
 }
 
-// diagnose only reads, so that a refusal repeats and leaves all to repair.
+// diagnose only reads, so a refused start is refused again, and repair finds the files unchanged.
 func diagnose(cfg *Config) (*diagnosis, error) {
 	d := &diagnosis{}
 	var err error
@@ -37,7 +39,7 @@ func diagnose(cfg *Config) (*diagnosis, error) {
 	}
 
 	files := cfg.files(cfg.Self)
-	d.scan, err = scanStream(files, cfg.Signer, func(e *proto.Sealed) bool {
+	d.scan, err = cfg.scan(cfg.Self, func(e *proto.Sealed) bool {
 		return e.Key == cfg.Signer.Key() && (d.state == nil || e.Epoch >= d.state.High.Epoch)
 	})
 	if err != nil {
@@ -46,22 +48,19 @@ func diagnose(cfg *Config) (*diagnosis, error) {
 	if d.scan.newer != nil {
 		return nil, d.scan.newer
 	}
-	metaIntact, err := files.metaIntact()
-	if err != nil {
-		return nil, err
-	}
-	streams, err := runtimesIn(cfg.streamsDir(), streamPrefix)
-	if err != nil {
+	metaIntact, metaErr := files.MetaIntact()
+	streams, err := runtimesIn(cfg.streamsDir())
+	if err := cmp.Or(metaErr, err); err != nil {
 		return nil, err
 	}
 
 	switch {
 	case d.damage != nil:
-	case d.state == nil && (cfg.OpenedBefore || len(streams) > 0 || exists(cfg.statePath())):
+	case d.state == nil && (cfg.OpenedBefore || len(streams) > 0 || datadir.Exists(cfg.statePath())):
 		d.damage = damaged(cfg.Self, d.headSeq()+1, "its high-water mark in %s is missing or unreadable", cfg.statePath())
-	case !files.exists() && (d.state == nil || d.state.High.IsZero()):
+	case !files.Exists() && (d.state == nil || d.state.High.IsZero()):
 		d.fresh = true
-	case !files.exists():
+	case !files.Exists():
 		d.damage = damaged(cfg.Self, 1, "the stream is missing")
 	case !metaIntact:
 		d.damage = damaged(cfg.Self, 1, "its meta file is missing or unreadable")
@@ -77,26 +76,26 @@ func diagnose(cfg *Config) (*diagnosis, error) {
 func (d *diagnosis) judgeTail(self string) {
 	st, head := d.state, d.scan.head()
 	policy := st.policy()
-	// Without its cache the OS has lost any part of what was not synced, in any order.
+	// A restart of the machine can lose any part of what was not synced, not just the end.
 	cacheLost := policy != Strict && !st.Clean && st.Boot.restarted()
 
-	owed := st.High.Seq
+	promised := st.High.Seq
 	switch {
 	case head.Epoch != st.High.Epoch:
 		d.damage = damaged(self, head.Seq, "it is of epoch %d, but its high-water mark is of epoch %d", head.Epoch, st.High.Epoch)
 		return
 	case policy == Fast:
-		owed = 0
+		promised = 0
 	case cacheLost:
-		owed = st.Synced
+		promised = st.Synced
 	}
 	holeAllowed := cacheLost && head.Seq >= st.Synced
 	if later := d.scan.stranded(); later != nil && !holeAllowed {
 		d.damage = damaged(self, head.Seq+1, "the entry is missing or does not verify, and entries up to %d follow it", later.Seq)
 		return
 	}
-	if head.Seq < owed {
-		d.damage = damaged(self, head.Seq+1, "the entry is missing or does not verify, and entries up to %d were answered for", owed)
+	if head.Seq < promised {
+		d.damage = damaged(self, head.Seq+1, "the entry is missing or does not verify, and entries up to %d were answered for", promised)
 		return
 	}
 	if head.Seq == st.High.Seq && head.Hash != st.High.Hash {
@@ -133,24 +132,21 @@ func (d *diagnosis) verified() []*proto.Sealed {
 }
 
 // highest returns the furthest that the own journal is known to have come.
-func (d *diagnosis) highest() proto.Mark {
-	var marks []proto.Mark
-	if d.state != nil {
-		marks = append(marks, d.state.High, proto.Mark{Epoch: d.state.Spent})
-	}
-	if entries := d.verified(); len(entries) > 0 {
-		marks = append(marks, last(entries).Mark())
-	}
-	if d.scan != nil {
-		if e := d.scan.stranded(); e != nil {
-			marks = append(marks, e.Mark())
-		}
-	}
-	var highest proto.Mark
-	for _, mark := range marks {
+func (d *diagnosis) highest() (highest proto.Mark) {
+	consider := func(mark proto.Mark) {
 		if mark.After(highest) {
 			highest = mark
 		}
+	}
+	if d.state != nil {
+		consider(d.state.High)
+		consider(proto.Mark{Epoch: d.state.Closed})
+	}
+	if entries := d.verified(); len(entries) > 0 {
+		consider(last(entries).Mark())
+	}
+	if d.scan != nil && d.scan.stranded() != nil {
+		consider(d.scan.stranded().Mark())
 	}
 	return highest
 }

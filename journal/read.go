@@ -32,7 +32,7 @@ func (s *Store) Read(ctx context.Context, runtime string, after proto.Mark) ([][
 	return run, err
 }
 
-// reading runs read on a view that holds still. If read meets a gap in the history,
+// reading runs read while no entry can be removed. If read meets a gap in the history,
 // that is trimmed away and read runs again; as the history shrinks each time, this ends.
 func (s *Store) reading(ctx context.Context, st *stream, read func(view) error) error {
 	for {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshd/meshd/internal/history"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -262,7 +263,7 @@ func TestAPageIsBounded(t *testing.T) {
 	wantStamps(t, stampsOf(r.page(proto.EventsRequest{Latest: true})), got[30-12:])
 
 	// Entries without events spend a page's work too.
-	for range pageBudget/1_000_000 + 2 {
+	for range history.PageBudget/1_000_000 + 2 {
 		w.seal(proto.Entry{Part: &proto.Part{Sessions: proto.List[proto.SessionRecord]{{Name: strings.Repeat("s", 1_000_000)}}}})
 		r.add(w.tail(1))
 	}

@@ -47,10 +47,10 @@ func PlanRepair(cfg Config) (*Repair, error) {
 	if own.stage != nil {
 		r.retires = own.stage.retires
 	}
-	if cfg.files(cfg.Self).exists() {
-		for n := 1; r.Aside == "" || exists(r.Aside); n++ {
+	if cfg.files(cfg.Self).Exists() {
+		for n := 1; r.Aside == "" || datadir.Exists(r.Aside); n++ {
 			r.Aside = filepath.Join(cfg.Dir, "repaired", fmt.Sprintf("%s-%d", streamName(cfg.Self), n))
-			if _, err := os.Lstat(r.Aside); ignoreMissing(err) != nil {
+			if _, err := os.Lstat(r.Aside); datadir.IgnoreMissing(err) != nil {
 				return nil, err
 			}
 		}
@@ -78,7 +78,7 @@ func (r *Repair) Apply(entries []*proto.Sealed) error {
 		return fmt.Errorf("epoch %d is not above epoch %d", first.Epoch, r.Epoch)
 	case !renamed && first.Key != cfg.Signer.Key():
 		return fmt.Errorf("the name %s belongs to the old key; choose a new name", cfg.Self)
-	case renamed && (cfg.files(first.Runtime).exists() || slices.Contains(r.retires, first.Runtime)):
+	case renamed && (cfg.files(first.Runtime).Exists() || slices.Contains(r.retires, first.Runtime)):
 		return fmt.Errorf("the name %s belongs to another runtime; choose a new name", first.Runtime)
 	case renamed:
 		staged.retires = append(slices.Clone(r.retires), cfg.Self)
@@ -101,10 +101,10 @@ func (r *Repair) Apply(entries []*proto.Sealed) error {
 func (r *Repair) keepAside() error {
 	parent := filepath.Dir(r.Aside)
 	partial := filepath.Join(parent, "partial")
-	if err := errors.Join(makeDir(parent), os.RemoveAll(partial), os.Mkdir(partial, 0o700)); err != nil {
+	if err := errors.Join(datadir.MakeDir(parent), os.RemoveAll(partial), os.Mkdir(partial, 0o700)); err != nil {
 		return err
 	}
-	if err := os.CopyFS(partial, os.DirFS(r.cfg.files(r.cfg.Self).dir)); err != nil {
+	if err := os.CopyFS(partial, os.DirFS(r.cfg.files(r.cfg.Self).Dir)); err != nil {
 		return err
 	}
 	err := filepath.WalkDir(partial, func(path string, item fs.DirEntry, err error) error {
@@ -114,7 +114,7 @@ func (r *Repair) keepAside() error {
 		case item.IsDir():
 			return datadir.SyncDir(path)
 		}
-		return syncFile(path)
+		return datadir.SyncFile(path)
 	})
 	if err != nil {
 		return err

@@ -47,13 +47,13 @@ func TestRepairSavesWhatVerifies(t *testing.T) {
 		{"after the checkpoint", flipNinth, 4, 8, 2},
 		{"in the checkpoint", func(r *rig, w *writer) { r.flip(w.at(5)) }, 0, 4, 6},
 		{"in every checkpoint", func(r *rig, w *writer) { r.flip(w.at(5)); r.flip(w.at(1)) }, 0, 0, 10},
-		{"no meta file", func(r *rig, _ *writer) { must(t, os.Remove(filepath.Join(r.cfg.files(self).dir, "meta.inf"))) }, 4, 10, 0},
-		{"no stream", func(r *rig, _ *writer) { must(t, os.RemoveAll(r.cfg.files(self).dir)) }, 0, 0, 10},
+		{"no meta file", func(r *rig, _ *writer) { must(t, os.Remove(filepath.Join(r.cfg.files(self).Dir, "meta.inf"))) }, 4, 10, 0},
+		{"no stream", func(r *rig, _ *writer) { must(t, os.RemoveAll(r.cfg.files(self).Dir)) }, 0, 0, 10},
 		{"no high-water mark", func(r *rig, _ *writer) { must(t, os.RemoveAll(r.cfg.Dir)) }, 4, 10, 0},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			r, w := damagedRig(t, tc.damage)
-			old, oldErr := os.ReadFile(r.cfg.files(self).blockPath(1))
+			old, oldErr := os.ReadFile(r.cfg.files(self).BlockPath(1))
 			plan := r.plan(w.entries[tc.from:tc.to])
 			if plan.Damage == nil || plan.Epoch != epoch || plan.Lost != tc.lost {
 				t.Fatalf("got damage %v, epoch %d and %d lost", plan.Damage, plan.Epoch, plan.Lost)
@@ -112,7 +112,7 @@ func TestRepairUnderANewIdentity(t *testing.T) {
 	r.cfg.Self, r.cfg.Signer = "gamma", signerOf("gamma")
 	again := newWriter("gamma", epoch+2)
 	must(t, r.plan(next.entries).Apply(again.entries))
-	if r.start().wantReplay("gamma", again.entries); len(r.found.Replicas) != 1 || r.cfg.files(self).exists() {
+	if r.start().wantReplay("gamma", again.entries); len(r.found.Replicas) != 1 || r.cfg.files(self).Exists() {
 		t.Fatalf("the old stream is still there: %+v", r.found)
 	}
 	// The old name is now another runtime's.

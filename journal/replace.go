@@ -19,8 +19,8 @@ const keptEpochs = 4
 
 // Replace makes a journal exactly these entries, which begin with a whole
 // checkpoint, and syncs them under every policy. A stop at any point leaves the
-// old journal or the new one; only a first replica may be left with a beginning of
-// its entries. After an error, call it again.
+// old journal or the new one; only a replica that is new here may be left with just
+// its first entries. After an error, call it again.
 func (s *Store) Replace(ctx context.Context, runtime string, entries []*proto.Sealed) error {
 	return s.writing("replace", runtime, func() error {
 		if err := s.replace(ctx, runtime, entries); err != nil {
@@ -34,13 +34,13 @@ func (s *Store) replace(ctx context.Context, runtime string, entries []*proto.Se
 	if err := checkWhole(runtime, entries); err != nil {
 		return err
 	}
-	if known := s.state.get(); runtime == s.cfg.Self && (entries[0].Epoch <= known.Spent || entries[0].Epoch < known.High.Epoch) {
-		return fmt.Errorf("epoch %d is not above epoch %d", entries[0].Epoch, max(known.Spent, known.High.Epoch))
+	if known := s.state.get(); runtime == s.cfg.Self && (entries[0].Epoch <= known.Closed || entries[0].Epoch < known.High.Epoch) {
+		return fmt.Errorf("epoch %d is not above epoch %d", entries[0].Epoch, max(known.Closed, known.High.Epoch))
 	}
 	s.mu.Lock()
 	st := s.streams[runtime]
 	if st == nil {
-		st = newStream(s.cfg.files(runtime))
+		st = s.cfg.newStream(runtime)
 		s.streams[runtime] = st
 	}
 	s.mu.Unlock()
@@ -56,8 +56,7 @@ func (s *Store) replace(ctx context.Context, runtime string, entries []*proto.Se
 }
 
 // rebuild writes a stream anew from its last whole checkpoint, with more entries
-// after its head. It is the way out of every state that the server cannot be
-// trusted in, at the price of the history.
+// after its head. That recovers from any failed write or sync, and loses the history.
 func (s *Store) rebuild(ctx context.Context, st *stream, more []*proto.Sealed) error {
 	entries, err := s.live(ctx, st)
 	if err != nil {
@@ -81,11 +80,11 @@ func (s *Store) stageAndInstall(ctx context.Context, st *stream, entries []*prot
 	if err := errors.Join(ctx.Err(), s.disk.take(3*rawBytes(entries))); err != nil {
 		return err
 	}
-	if s.isOwn(st) || st.pending != nil || st.files.exists() {
+	if s.isOwn(st) || st.pending != nil || st.files.Exists() {
 		path := s.cfg.stagePath(st.runtime)
 		staged := stage{entries: entries, own: s.isOwn(st)}
 		if err := staged.write(path); err != nil {
-			if st.pending == nil && removeSynced(path) != nil {
+			if st.pending == nil && datadir.RemoveSynced(path) != nil {
 				// The next start may find the stage, so the old stream must not grow.
 				st.pending = entries
 			}
@@ -109,7 +108,7 @@ func (s *Store) install(ctx context.Context, st *stream, entries []*proto.Sealed
 		{"replace.create", func() error { return s.createStream(ctx, st, entries[0].Seq) }},
 		{"replace.publish", func() error { return s.publish(ctx, st, entries, len(entries) > batchAbove) }},
 		{"replace.sync", func() (err error) {
-			st.named, err = st.files.syncAll()
+			st.named, err = st.files.SyncAll()
 			st.synced = st.named
 			return err
 		}},
@@ -130,16 +129,16 @@ func (s *Store) install(ctx context.Context, st *stream, entries []*proto.Sealed
 		}
 	}
 	st.pending = nil
-	st.update(func() { st.view, st.doubt, st.dirty, st.syncFailure = viewOf(head, entries[0].Seq), sound, false, nil })
+	st.update(func() { st.view, st.state, st.dirty, st.syncFailure = viewOf(head, entries[0].Seq), sound, false, nil })
 	return nil
 }
 
 // unstage syncs even if the file is gone, as an earlier removal may not have been.
 func (s *Store) unstage(st *stream) error {
-	if err := ignoreMissing(os.Remove(s.cfg.stagePath(st.runtime))); err != nil {
+	if err := datadir.IgnoreMissing(os.Remove(s.cfg.stagePath(st.runtime))); err != nil {
 		return err
 	}
-	return ignoreMissing(datadir.SyncDir(s.cfg.stageDir()))
+	return datadir.IgnoreMissing(datadir.SyncDir(s.cfg.stageDir()))
 }
 
 func (s *Store) createStream(ctx context.Context, st *stream, first uint64) error {
@@ -168,10 +167,10 @@ func (s *Store) createStream(ctx context.Context, st *stream, first uint64) erro
 // deleteStream removes a stream if there is one. The caller holds shape.
 func (s *Store) deleteStream(ctx context.Context, st *stream) error {
 	st.update(func() { st.view = view{} })
-	if !st.files.exists() {
+	if !st.files.Exists() {
 		return nil
 	}
-	if err := st.files.forgetDeleted(); err != nil {
+	if err := st.files.ForgetDeleted(); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -179,8 +178,8 @@ func (s *Store) deleteStream(ctx context.Context, st *stream) error {
 	if err := s.js.DeleteStream(ctx, st.name); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return err
 	}
-	// A stream that the server did not load leaves files for the next one to adopt.
-	return removeSynced(st.files.dir)
+	// If the server never loaded the stream its files remain, and a new one would reuse them.
+	return datadir.RemoveSynced(st.files.Dir)
 }
 
 // keepSuperseded puts the own journal's last checkpoint and the entries after it aside.
@@ -223,7 +222,7 @@ func (s *Store) Drop(ctx context.Context, runtime string) error {
 		st.shape.Lock()
 		defer st.shape.Unlock()
 		st.pending = nil
-		if err := errors.Join(s.unstage(st), s.deleteStream(ctx, st), ignoreMissing(datadir.SyncDir(s.cfg.streamsDir()))); err != nil {
+		if err := errors.Join(s.unstage(st), s.deleteStream(ctx, st), datadir.IgnoreMissing(datadir.SyncDir(s.cfg.streamsDir()))); err != nil {
 			return fmt.Errorf("dropping stream %s: %w", st.name, err)
 		}
 		s.mu.Lock()

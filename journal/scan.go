@@ -5,20 +5,22 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/meshd/meshd/internal/jsfile"
 	"github.com/meshd/meshd/proto"
 )
 
 // scan is what a stream's files hold, read from the newest block back only as
 // far as the last checkpoint that verifies.
 type scan struct {
-	files  streamFiles
-	signer proto.Signer
+	runtime string
+	files   jsfile.Stream
+	signer  proto.Signer
 	// belongs reports whether an entry can be of the journal that is sought.
 	belongs func(*proto.Sealed) bool
 
-	unread   []int      // the numbers of the older blocks
-	blocks   []*block   // oldest first
-	messages []*message // oldest first
+	unread   []int           // the numbers of the older blocks
+	blocks   []*jsfile.Block // oldest first
+	messages []*message      // oldest first
 	// messages[from:to] verify: a whole checkpoint and the chain after it.
 	from, to int
 	// newer is set if a message is in a format that this release does not know.
@@ -27,20 +29,20 @@ type scan struct {
 
 // message is a record that should hold an entry.
 type message struct {
-	block *block
+	block *jsfile.Block
 	at    int // its position among the block's records
 	// entry stays nil if the record holds no entry of this journal.
 	entry  *proto.Sealed
 	opened bool
 }
 
-func (m *message) record() record { return m.block.records[m.at] }
+func (m *message) record() jsfile.Record { return m.block.Records[m.at] }
 
-// scanStream only reads.
-func scanStream(files streamFiles, signer proto.Signer, belongs func(*proto.Sealed) bool) (*scan, error) {
-	s := &scan{files: files, signer: signer, belongs: belongs}
+// scan reads a runtime's stream from its files, and changes nothing.
+func (c *Config) scan(runtime string, belongs func(*proto.Sealed) bool) (*scan, error) {
+	s := &scan{runtime: runtime, files: c.files(runtime), signer: c.Signer, belongs: belongs}
 	var err error
-	if s.unread, err = files.blocks(); err != nil {
+	if s.unread, err = s.files.Blocks(); err != nil {
 		return nil, err
 	}
 	for len(s.unread) > 0 {
@@ -59,13 +61,13 @@ func scanStream(files streamFiles, signer proto.Signer, belongs func(*proto.Seal
 
 // readOlderBlock returns how many messages it put in front of the others.
 func (s *scan) readOlderBlock() (int, error) {
-	b, err := s.files.readBlock(last(s.unread))
+	b, err := s.files.ReadBlock(last(s.unread))
 	if err != nil {
 		return 0, err
 	}
 	var messages []*message
-	for at, r := range b.records {
-		if r.seq != 0 {
+	for at, r := range b.Records {
+		if r.Seq != 0 {
 			messages = append(messages, &message{block: b, at: at})
 		}
 	}
@@ -82,11 +84,11 @@ func (s *scan) entry(i int) *proto.Sealed {
 	}
 	m.opened = true
 	// The copy lets the entry outlive the block without holding on to all of it.
-	e, err := proto.Open(bytes.Clone(m.record().body))
+	e, err := proto.Open(bytes.Clone(m.record().Body))
 	switch {
 	case errors.Is(err, proto.ErrNewerFormat):
 		s.newer = err
-	case err == nil && e.Seq == m.record().seq && e.Runtime == s.files.runtime && s.belongs(e):
+	case err == nil && e.Seq == m.record().Seq && e.Runtime == s.runtime && s.belongs(e):
 		m.entry = e
 	}
 	return m.entry
@@ -145,7 +147,7 @@ func (s *scan) stranded() *proto.Sealed {
 }
 
 // dropHalfCheckpoint moves the head before the parts of an unfinished checkpoint
-// that end the journal. Parts with events after them are links of the chain.
+// that end the journal. Parts that events follow must stay, or the chain would break.
 func (s *scan) dropHalfCheckpoint() {
 	for head := s.head(); head.Part != nil && !head.Part.Last; head = s.head() {
 		s.to--
@@ -161,31 +163,32 @@ type mending struct {
 }
 
 // mend leaves files that the server will load as they are, and that end with the
-// head. Stopped at any point, it leaves the same entries to be verified.
+// head. If it is killed at any point, the next scan verifies the same entries.
 func (s *scan) mend() (mending, error) {
 	var done mending
 	first, head := s.messages[s.from], s.messages[s.to-1]
-	// Notes of removals go with a torn tail: they may count on a checkpoint that it took.
-	torn := s.to < len(s.messages) || slices.ContainsFunc(s.blocks, func(b *block) bool {
+	// With a torn tail, the server's notes of trimming after the head go too: the
+	// checkpoint that allowed the trimming may have been in that tail.
+	torn := s.to < len(s.messages) || slices.ContainsFunc(s.blocks, func(b *jsfile.Block) bool {
 		if b == head.block {
-			return recordBytes(b.records[head.at+1:]) != len(b.data)-head.record().end
+			return !b.CleanAfter(head.at)
 		}
-		return b.index > head.block.index && !b.holdsOnly(b.records)
+		return b.Index > head.block.Index && !b.HoldsOnly(b.Records)
 	})
 	done.tail = torn
 	// The server would cut the checkpoint's block at a flaw in the history before it.
-	start, flawed := first.block.lastFlaw(first.at)
+	start, flawed := first.block.LastFlaw(first.at)
 	if flawed {
-		at := slices.IndexFunc(first.block.records[start:], func(r record) bool { return r.seq != 0 })
-		done.history = first.block.records[start+at].seq
-		if err := s.removeBlocks(s.unread); err != nil {
+		at := slices.IndexFunc(first.block.Records[start:], func(r jsfile.Record) bool { return r.Seq != 0 })
+		done.history = first.block.Records[start+at].Seq
+		if err := s.files.RemoveBlocks(s.unread); err != nil {
 			return done, err
 		}
 	}
 	for _, b := range slices.Backward(s.blocks) {
-		keep := b.records
+		keep := b.Records
 		switch {
-		case b.index > head.block.index && torn:
+		case b.Index > head.block.Index && torn:
 			keep = nil
 		case b == head.block && torn:
 			keep = keep[:head.at+1]
@@ -193,36 +196,24 @@ func (s *scan) mend() (mending, error) {
 		if b == first.block {
 			keep = keep[start:]
 		}
-		if b.holdsOnly(keep) {
+		if b.HoldsOnly(keep) {
 			continue
 		}
-		if err := s.files.forgetIndex(); err != nil {
+		if err := s.files.ForgetIndex(); err != nil {
 			return done, err
 		}
-		if err := b.keepOnly(keep); err != nil {
+		if err := b.KeepOnly(keep); err != nil {
 			return done, err
 		}
 	}
-	return done, s.files.forgetBatches()
-}
-
-func (s *scan) removeBlocks(indexes []int) error {
-	if err := s.files.forgetIndex(); err != nil {
-		return err
-	}
-	for _, index := range indexes {
-		if err := removeSynced(s.files.blockPath(index)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return done, s.files.ForgetBatches()
 }
 
 // rewriteAfter writes the verified entries above seq over themselves.
 func (s *scan) rewriteAfter(seq uint64) error {
 	for _, m := range s.messages[s.from:s.to] {
-		if r := m.record(); r.seq > seq {
-			if err := m.block.rewrite(r); err != nil {
+		if r := m.record(); r.Seq > seq {
+			if err := m.block.Rewrite(r); err != nil {
 				return err
 			}
 		}

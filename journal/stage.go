@@ -10,13 +10,13 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// stage is what a stream is about to become. From the moment that its file
-// exists the stream counts for nothing, and every start builds it from the file.
+// stage is what a stream is about to become. While its file exists, every
+// start discards the stream and builds it from the file.
 type stage struct {
 	entries []*proto.Sealed
 	// own is set if the entries were this runtime's own when they were staged.
 	own bool
-	// retires names the own journals of earlier identities, whose streams go.
+	// retires names the own journals of earlier identities, whose streams are to be removed.
 	retires []string
 }
 
@@ -41,7 +41,7 @@ func (s *stage) write(path string) error {
 	for _, e := range s.entries {
 		stored.Entries = append(stored.Entries, e.Raw)
 	}
-	if err := makeDir(filepath.Dir(path)); err != nil {
+	if err := datadir.MakeDir(filepath.Dir(path)); err != nil {
 		return err
 	}
 	return datadir.WriteFile(path, proto.Marshal(&stored))
@@ -53,7 +53,7 @@ func (c *Config) readStage(runtime string) (*stage, error) {
 	path := c.stagePath(runtime)
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return nil, ignoreMissing(err)
+		return nil, datadir.IgnoreMissing(err)
 	}
 	s, err := decodeStage(data, runtime, c.Signer)
 	switch {

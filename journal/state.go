@@ -2,6 +2,7 @@ package journal
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -15,7 +16,7 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// state is what the streams cannot be trusted to say about themselves. Its
+// state is kept outside the streams, so that a start notices what they lost. Its
 // fields are stored in this order; a change needs a new stateVersion.
 type state struct {
 	Version uint32
@@ -25,8 +26,8 @@ type state struct {
 	Policy uint8
 	Boot   boot
 	Clean  bool
-	// Spent is the highest own epoch that must not be continued.
-	Spent uint64
+	// Closed is the highest own epoch that must not be continued.
+	Closed uint64
 	// High is the high-water mark: no later own entry was answered for.
 	High proto.Mark
 	// Synced is the sequence, in High's epoch, up to which entries are known to
@@ -39,6 +40,20 @@ var storedPolicies = []Policy{Strict, Buffered, Fast}
 func (s *state) policy() Policy { return storedPolicies[s.Policy] }
 
 func (s *state) setPolicy(p Policy) { s.Policy = uint8(slices.Index(storedPolicies, p)) } // there are three
+
+// boot names one run of the machine. It is zero where the OS does not say.
+type boot [sha256.Size]byte
+
+func currentBoot() boot {
+	id, err := bootID()
+	if err != nil || id == "" {
+		return boot{}
+	}
+	return sha256.Sum256([]byte(id))
+}
+
+// restarted reports whether the OS may have lost its cache since b.
+func (b boot) restarted() bool { return b == boot{} || b != currentBoot() }
 
 // The file has three slots, each a state and its checksum in a page of its own.
 // One takes the writes, one may be on its way to the disk, and the third is at
@@ -63,7 +78,7 @@ func (s *state) encode() []byte {
 func readState(path string) (newest *state, slot int, err error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return nil, 0, ignoreMissing(err)
+		return nil, 0, datadir.IgnoreMissing(err)
 	}
 	for i := 0; i < slotCount && i*slotBytes < len(data); i++ {
 		var s state

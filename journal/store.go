@@ -86,8 +86,8 @@ func Open(ctx context.Context, conn *nats.Conn, checked *Checked) (*Store, Recov
 	}
 	state := s.state.get()
 	found.Fresh = state.High.IsZero()
-	found.NewEpoch = !found.Fresh && state.High.Epoch <= state.Spent
-	found.Epoch = max(state.High.Epoch, state.Spent)
+	found.NewEpoch = !found.Fresh && state.High.Epoch <= state.Closed
+	found.Epoch = max(state.High.Epoch, state.Closed)
 	s.background.Go(s.syncInBackground)
 	return s, found, nil
 }
@@ -194,7 +194,7 @@ func (s *Store) syncOwn() error {
 		if err != nil {
 			return err
 		}
-		if known := s.state.get(); st.doubted() == sound && synced.Epoch == known.High.Epoch && synced.Seq > known.Synced {
+		if known := s.state.get(); st.condition() == sound && synced.Epoch == known.High.Epoch && synced.Seq > known.Synced {
 			if err := s.state.write(func(s *state) { s.Synced = synced.Seq }); err != nil {
 				return err
 			}
@@ -222,7 +222,7 @@ func (s *Store) Close() error {
 		_, syncErr := st.sync()
 		st.shape.RUnlock()
 		err = errors.Join(err, syncErr)
-		clean = clean && st.doubted() == sound
+		clean = clean && st.condition() == sound
 	}
 	return errors.Join(err, s.state.commit(func(s *state) {
 		if s.Clean = clean; clean {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/meshd/meshd/internal/jsfile"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -13,7 +14,7 @@ import (
 // they stand here.
 type stream struct {
 	runtime, name, subject string
-	files                  streamFiles
+	files                  jsfile.Stream
 
 	// write is held by Append, Replace and Drop.
 	write sync.Mutex
@@ -22,11 +23,11 @@ type stream struct {
 	// named is the newest block whose name is known to be durable.
 	named int
 
-	// shape is held exclusively to remove entries, so that a reader can take
-	// every gap for damage. Appends do without it.
+	// shape is shared by readers and held exclusively to remove entries, so any
+	// gap that a reader meets is damage. Appends do not take it.
 	shape sync.RWMutex
 
-	// syncing is held to sync blocks, of which those before synced are done.
+	// syncing is held while blocks are synced. Those numbered below synced are durable.
 	syncing sync.Mutex
 	synced  int
 
@@ -34,7 +35,7 @@ type stream struct {
 	view view
 	// dirty is set while the server may hold writes that are not synced.
 	dirty bool
-	doubt doubt
+	state writeState
 	// syncFailure is set from a failed sync until the stream is written anew.
 	syncFailure error
 	// decoded is what Check verified, until it is replayed or out of date.
@@ -42,8 +43,8 @@ type stream struct {
 	finding *proto.Finding
 }
 
-// view is what readers may see of a stream. The server may hold more, that no
-// write has yet answered for. Without a head there is nothing to read.
+// view is what readers may see of a stream. The server may also hold entries
+// whose write has not returned. Without a head there is nothing to read.
 type view struct {
 	first, base uint64
 	head        proto.Mark
@@ -53,20 +54,20 @@ func viewOf(head *proto.Sealed, first uint64) view {
 	return view{first: first, base: head.Base, head: head.Mark()}
 }
 
-// doubt says how far a stream can be trusted after a failed write.
-type doubt int
+// writeState says how far a stream can be trusted after a failed write.
+type writeState int
 
 const (
 	// sound: the stream ends with its head.
-	sound doubt = iota
-	// unsure: it may go on after its head, and whatever it shows is stored.
-	unsure
-	// unsound: it may show what a failed sync lost, or take no more writes.
-	unsound
+	sound writeState = iota
+	// mayHaveMore: entries of a failed write may follow its head, and any that do are stored.
+	mayHaveMore
+	// mustRebuild: reads may return what a failed sync lost, or the server may refuse all writes.
+	mustRebuild
 )
 
-func newStream(files streamFiles) *stream {
-	return &stream{runtime: files.runtime, name: streamName(files.runtime), subject: subject(files.runtime), files: files}
+func (c *Config) newStream(runtime string) *stream {
+	return &stream{runtime: runtime, name: streamName(runtime), subject: subject(runtime), files: c.files(runtime)}
 }
 
 func (st *stream) look() view {
@@ -81,13 +82,13 @@ func (st *stream) update(change func()) {
 	change()
 }
 
-func (st *stream) doubted() doubt {
+func (st *stream) condition() writeState {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	return st.doubt
+	return st.state
 }
 
-func (st *stream) raiseDoubt(d doubt) { st.update(func() { st.doubt = max(st.doubt, d) }) }
+func (st *stream) worsen(d writeState) { st.update(func() { st.state = max(st.state, d) }) }
 
 // sync makes the stream durable up to the mark that it returns. The caller holds shape.
 func (st *stream) sync() (proto.Mark, error) {
@@ -100,9 +101,9 @@ func (st *stream) sync() (proto.Mark, error) {
 		return head, nil
 	}
 	var err error
-	if st.synced, err = st.files.syncBlocks(st.synced); err != nil {
+	if st.synced, err = st.files.SyncBlocks(st.synced); err != nil {
 		err = fmt.Errorf("syncing stream %s: %w", st.name, err)
-		st.update(func() { st.doubt, st.syncFailure = unsound, err })
+		st.update(func() { st.state, st.syncFailure = mustRebuild, err })
 		return proto.Mark{}, err
 	}
 	return head, nil

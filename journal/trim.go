@@ -87,7 +87,7 @@ func (s *Store) purge(ctx context.Context, st *stream, epoch, first uint64) erro
 	if v := st.look(); v.head.Epoch != epoch || first <= v.first || first > v.base {
 		return nil
 	}
-	// The checkpoint must be on the disk before the only other way to its state goes.
+	// The checkpoint must be on the disk before the events that it sums up are removed.
 	if _, err := st.sync(); err != nil {
 		return err
 	}
@@ -103,6 +103,6 @@ func (s *Store) purge(ctx context.Context, st *stream, epoch, first uint64) erro
 		return err
 	}
 	// The server may have rewritten the oldest block, and syncs that only under strict.
-	_, err = st.files.syncBlocks(0)
+	_, err = st.files.SyncBlocks(0)
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -106,7 +107,7 @@ func TestWritesResumeAfterADiskError(t *testing.T) {
 	w := r.beginSmall(newWriter(self, epoch))
 	r.add(w.medium(8))
 	// The server cannot create its next block, and from then on takes no write.
-	obstacle := r.cfg.files(self).blockPath(2)
+	obstacle := r.cfg.files(self).BlockPath(2)
 	must(t, os.Mkdir(obstacle, 0o700))
 	next := w.medium(1)
 	failing := func() {
@@ -118,9 +119,9 @@ func TestWritesResumeAfterADiskError(t *testing.T) {
 	wantRun(t, r.follow(self, w.at(8).Mark()), w.entries[8:9])
 	st, err := r.stream(self)
 	must(t, err)
-	eventually(t, func() bool { failing(); return st.doubted() == unsound })
+	eventually(t, func() bool { failing(); return st.condition() == mustRebuild })
 
-	must(t, ignoreMissing(os.Remove(obstacle)))
+	must(t, datadir.IgnoreMissing(os.Remove(obstacle)))
 	r.add(next)
 	r.add(w.events(1))
 	r.kill().start().wantReplay(self, w.entries)
@@ -157,7 +158,7 @@ func TestAFailedBackgroundSyncIsReportedUntilTheStreamIsWrittenAnew(t *testing.T
 	r := newRig(t, Buffered).start()
 	w := r.begin(newWriter(self, epoch))
 	// A block that leads to a directory cannot be opened for its sync.
-	must(t, os.Symlink(r.root, r.cfg.files(self).blockPath(9)))
+	must(t, os.Symlink(r.root, r.cfg.files(self).BlockPath(9)))
 	if f := r.finding(proto.FindingStorageFailed); f != nil {
 		t.Fatalf("got %+v before any sync", f)
 	}
@@ -178,7 +179,7 @@ func TestANewBlocksNameIsSynced(t *testing.T) {
 	must(t, err)
 	for _, n := range []int{8, 1} {
 		r.add(w.medium(n))
-		if blocks, err := st.files.blocks(); err != nil || st.named != last(blocks) {
+		if blocks, err := st.files.Blocks(); err != nil || st.named != last(blocks) {
 			t.Fatalf("names are synced up to block %d of %v (%v)", st.named, blocks, err)
 		}
 	}

@@ -1,4 +1,4 @@
-package journal
+package history
 
 import (
 	"bytes"
@@ -61,7 +61,7 @@ func parseCursor(text string) (cursor, error) {
 		}
 		c[string(runtime)] = position{numbers[0], numbers[1], numbers[2], proto.Stamp(numbers[3])}
 	}
-	// This covers the version and the checksum.
+	// Encoding it again checks the version and the checksum.
 	if c.String() != text {
 		return nil, invalid
 	}

@@ -1,4 +1,4 @@
-package journal
+package jsfile
 
 import (
 	"bytes"
@@ -24,35 +24,35 @@ const (
 	removalBits    = 3 << 62
 )
 
-// block is one block file, as far as its checksums hold.
-type block struct {
-	index   int
+// Block is one block file, as far as its checksums hold.
+type Block struct {
+	Index   int
 	path    string
 	data    []byte
-	records []record
+	Records []Record
 }
 
-// record is one intact record of a block.
-type record struct {
+// Record is one intact record of a block.
+type Record struct {
 	start, end int
-	// seq is zero for a note of a removal.
-	seq  uint64
-	body []byte
+	// Seq is zero for a note of a removal.
+	Seq  uint64
+	Body []byte
 }
 
-// readBlock reads a block file. Unlike the server it goes on after damage,
+// ReadBlock reads a block file. Unlike the server it goes on after damage,
 // because what follows tells a torn tail from a hole.
-func (f streamFiles) readBlock(index int) (*block, error) {
-	b := &block{index: index, path: f.blockPath(index)}
+func (f Stream) ReadBlock(index int) (*Block, error) {
+	b := &Block{Index: index, path: f.BlockPath(index)}
 	var err error
 	if b.data, err = os.ReadFile(b.path); err != nil {
 		return nil, err
 	}
-	h := serverHash(fmt.Sprintf("%s-%d", streamName(f.runtime), index))
-	landmark := []byte(subject(f.runtime))
+	h := serverHash(fmt.Sprintf("%s-%d", f.Name, index))
+	landmark := []byte(f.Subject)
 	for at := 0; at+recordPrefix < len(b.data); {
 		if r, ok := parseRecord(b.data, at, h); ok {
-			b.records = append(b.records, r)
+			b.Records = append(b.Records, r)
 			at = r.end
 			continue
 		}
@@ -65,7 +65,7 @@ func (f streamFiles) readBlock(index int) (*block, error) {
 	return b, nil
 }
 
-func parseRecord(data []byte, at int, h hash.Hash) (record, bool) {
+func parseRecord(data []byte, at int, h hash.Hash) (Record, bool) {
 	le, rest := binary.LittleEndian, data[at:]
 	hasHeader := le.Uint32(rest)&hasHeaderBit != 0
 	length := int(le.Uint32(rest) &^ hasHeaderBit)
@@ -75,63 +75,68 @@ func parseRecord(data []byte, at int, h hash.Hash) (record, bool) {
 		headerStart += 4
 	}
 	if length > len(rest) || headerStart > bodyEnd {
-		return record{}, false
+		return Record{}, false
 	}
 	h.Reset()
 	h.Write(rest[4:20])
 	h.Write(rest[recordPrefix:subjectEnd])
 	h.Write(rest[headerStart:bodyEnd])
 	if !bytes.Equal(h.Sum(nil), rest[bodyEnd:length]) {
-		return record{}, false
+		return Record{}, false
 	}
 	body := rest[headerStart:bodyEnd]
 	if hasHeader {
 		size := le.Uint32(rest[subjectEnd:])
 		if uint64(size) > uint64(len(body)) {
-			return record{}, false
+			return Record{}, false
 		}
 		body = body[size:]
 	}
-	r := record{start: at, end: at + length, seq: le.Uint64(rest[4:]), body: body}
-	if r.seq&removalBits != 0 {
-		r.seq = 0
+	r := Record{start: at, end: at + length, Seq: le.Uint64(rest[4:]), Body: body}
+	if r.Seq&removalBits != 0 {
+		r.Seq = 0
 	}
 	return r, true
 }
 
-// lastFlaw returns the position of the last record, up to the one at limit, that
+// LastFlaw returns the position of the last record, up to the one at limit, that
 // follows unreadable bytes.
-func (b *block) lastFlaw(limit int) (int, bool) {
+func (b *Block) LastFlaw(limit int) (int, bool) {
 	for i := limit; i > 0; i-- {
-		if b.records[i].start != b.records[i-1].end {
+		if b.Records[i].start != b.Records[i-1].end {
 			return i, true
 		}
 	}
-	return 0, b.records[0].start != 0
+	return 0, b.Records[0].start != 0
 }
 
-// holdsOnly reports whether the file consists of these records and no other byte.
-func (b *block) holdsOnly(records []record) bool { return recordBytes(records) == len(b.data) }
+// HoldsOnly reports whether the file consists of these records and no other byte.
+func (b *Block) HoldsOnly(records []Record) bool { return recordBytes(records) == len(b.data) }
 
-func recordBytes(records []record) (n int) {
+// CleanAfter reports whether only intact records follow the one at a position.
+func (b *Block) CleanAfter(at int) bool {
+	return recordBytes(b.Records[at+1:]) == len(b.data)-b.Records[at].end
+}
+
+func recordBytes(records []Record) (n int) {
 	for _, r := range records {
 		n += r.end - r.start
 	}
 	return n
 }
 
-// keepOnly makes the file hold these records, byte for byte, and nothing else.
-func (b *block) keepOnly(records []record) error {
+// KeepOnly makes the file hold these records, byte for byte, and nothing else.
+func (b *Block) KeepOnly(records []Record) error {
 	size := recordBytes(records)
 	switch {
 	case size == 0:
-		return removeSynced(b.path)
+		return datadir.RemoveSynced(b.path)
 	case size == records[len(records)-1].end:
 		// Cutting needs no free space, and a full disk is what tears most tails.
 		if err := os.Truncate(b.path, int64(size)); err != nil {
 			return err
 		}
-		return syncFile(b.path)
+		return datadir.SyncFile(b.path)
 	}
 	data := make([]byte, 0, size)
 	for _, r := range records {
@@ -140,9 +145,9 @@ func (b *block) keepOnly(records []record) error {
 	return datadir.WriteFile(b.path, data)
 }
 
-// rewrite writes a record over itself. After a failed sync the OS may go on
-// showing bytes that it will never store, and only a new write makes it try again.
-func (b *block) rewrite(r record) error {
+// Rewrite writes a record over itself. After a failed sync, reads may still return
+// bytes that never reached the disk, and only a new write makes the OS store them.
+func (b *Block) Rewrite(r Record) error {
 	file, err := os.OpenFile(b.path, os.O_WRONLY, 0)
 	if err != nil {
 		return err

@@ -1,8 +1,7 @@
-package journal
+package history
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"slices"
 
@@ -24,17 +23,17 @@ type row struct {
 }
 
 // latest returns the newest events, oldest first, and a cursor after them.
-func (s *Store) latest(ctx context.Context, streams []*stream, limit int) (*proto.EventsReply, error) {
+func latest(journals []Journal, limit int) (*proto.EventsReply, error) {
 	page := newest{limit: limit}
 	at := cursor{}
-	for _, st := range streams {
+	for _, j := range journals {
 		var gathered newest
-		err := s.reading(ctx, st, func(v view) error {
-			// A gap starts this over, so it works on a copy.
+		err := j.Read(func(v Span, fetch Fetch) error {
+			// This runs again after damage, so it works on a copy.
 			gathered = page
 			gathered.rows = slices.Clone(page.rows)
-			at[st.runtime] = position{epoch: v.head.Epoch, seq: v.head.Seq + 1}
-			return s.gather(ctx, st, v, &gathered)
+			at[j.Runtime] = position{epoch: v.Head.Epoch, seq: v.Head.Seq + 1}
+			return gather(v, fetch, &gathered)
 		})
 		if errors.Is(err, proto.NotFound) {
 			continue
@@ -52,22 +51,18 @@ func (s *Store) latest(ctx context.Context, streams []*stream, limit int) (*prot
 }
 
 // gather reads a journal backwards, in growing steps, until its events are too old for the page.
-func (s *Store) gather(ctx context.Context, st *stream, v view, page *newest) error {
+func gather(v Span, fetch Fetch, page *newest) error {
 	enough := false
-	for to, step := v.head.Seq, uint64(1); to >= v.first && !enough; step = min(2*step, readAhead) {
-		from := to + 1 - min(step, to+1-v.first)
+	for to, step := v.Head.Seq, uint64(1); to >= v.First && !enough; step = min(2*step, readAhead) {
+		from := to + 1 - min(step, to+1-v.First)
 		var oldest proto.Stamp
 		for seq := from; seq <= to; {
-			run, err := s.fetch(ctx, st, seq, to)
-			if err != nil {
-				return err
-			}
-			entries, err := openRun(run, seq)
+			entries, err := fetch(seq, to)
 			if err != nil {
 				return err
 			}
 			oldest = cmp.Or(oldest, page.add(entries))
-			seq += uint64(len(run))
+			seq += uint64(len(entries))
 		}
 		enough = oldest != 0 && oldest <= page.floor
 		to = from - 1
