@@ -37,6 +37,7 @@ const (
 	grantAfterReturn     rareBranch = "grant after a return"
 	grantToNewcomer      rareBranch = "grant to an ephemeral newcomer"
 	forgottenHolder      rareBranch = "refused for a forgotten holder"
+	catchingUp           rareBranch = "refused while catching up"
 	outwaited            rareBranch = "dead waiter outwaited"
 )
 
@@ -46,14 +47,12 @@ var rareBranches = []rareBranch{
 	startFromCheckpoint, followFromCheckpoint, eventsBetweenParts, left, forgotten, droppedReplica,
 	crashBetweenEffects, cleanStop, failedWrite, failedDelivery, redelivery, returned, droppedAck,
 	repeatedClaim, grantAfterReturn, grantToNewcomer, forgottenHolder, outwaited,
-	inactivity(proto.CatchingUp), inactivity(proto.NotJoined),
+	catchingUp,
 	refusal(proto.ClaimConflict), refusal(proto.NotActive), refusal(proto.NotHeld), refusal(proto.StorageFailed),
 	refusal(proto.Reconfiguring), refusal(proto.ShuttingDown),
 }
 
 func refusal(code proto.Code) rareBranch { return rareBranch("refused " + code) }
-
-func inactivity(reason proto.Inactivity) rareBranch { return rareBranch("refused as " + reason) }
 
 func (w *world) count(b rareBranch, reached bool) {
 	if reached {
@@ -63,7 +62,7 @@ func (w *world) count(b rareBranch, reached bool) {
 
 func (w *world) countRefusal(err *proto.Error) {
 	w.count(refusal(err.Code), true)
-	w.count(inactivity(err.Reason), err.Code == proto.NotActive)
+	w.count(catchingUp, err.Reason == proto.CatchingUp)
 	for _, c := range err.Conflicts {
 		w.count(forgottenHolder, w.ledger.forgotten[c.Runtime] && c.State == proto.Held)
 	}

@@ -19,6 +19,7 @@ func (t *trial) chooseFaults() {
 		(*trial).crash, (*trial).restart, (*trial).nap, (*trial).stepClock, (*trial).failDisk, (*trial).slowDisk,
 		(*trial).trimDisks, (*trial).deafen, (*trial).newcomer, (*trial).leave, (*trial).vanish,
 		(*trial).partition, (*trial).addNoise, (*trial).crash, (*trial).throttle, (*trial).throttle, (*trial).replaceHolder,
+		(*trial).dieWaiting,
 	}
 	for range 2 + t.rand.IntN(3) {
 		t.faults = append(t.faults, pick(t.world, faults...))
@@ -147,6 +148,24 @@ func (t *trial) replaceHolder(h *host) {
 	})
 }
 
+// dieWaiting has a host queue for a long lease and die, with another behind it.
+func (t *trial) dieWaiting(h *host) {
+	other := pick(t.world, t.present()...)
+	queue := func(h *host, session string, ttl time.Duration) {
+		if h.process != nil {
+			t.ask(h.process, &proto.ClaimRequest{Session: session, Paths: t.paths[:1], TTL: new(proto.Duration(ttl)), Wait: proto.Duration(long), Require: t.require()}, ignore)
+		}
+	}
+	queue(other, "s1", time.Second)
+	t.later(0, 100*time.Millisecond, func() { queue(h, "s2", long) })
+	t.later(100*time.Millisecond, 500*time.Millisecond, func() {
+		if !other.gone && other != h {
+			t.retire(h)
+			queue(other, "s2", long)
+		}
+	})
+}
+
 func (t *trial) pauseLinks(h *host) {
 	t.pause(h, true)
 	t.later(0, outage, func() { t.pause(h, false) })
@@ -218,8 +237,12 @@ func (t *trial) invite() *host {
 }
 
 func (t *trial) newcomer(*host) {
-	if h := t.invite(); h != nil && t.chance(0.7) {
+	h := t.invite()
+	if h != nil && t.chance(0.7) {
 		t.claim(h.process)
+	}
+	if h != nil && h.ephemeral && t.chance(0.3) {
+		t.partition(h)
 	}
 }
 
@@ -231,7 +254,7 @@ func (t *trial) leave(h *host) {
 	t.ask(h.process, &proto.LeaveRequest{}, func(reply node.Reply) {
 		switch {
 		case reply.Err != nil || t.healing:
-		case t.chance(0.3):
+		case t.chance(0.5):
 			t.partition(h)
 			t.tempt(h)
 		case t.chance(0.9):

@@ -276,8 +276,8 @@ func (t *trial) unblock(p *process) {
 	}
 }
 
-// hopeless reports whether a waiter is behind a dead runtime's lease that its client
-// will not sit out. A patient one sits out a waiter's, which is short.
+// hopeless reports whether a waiter is behind a dead runtime's lease that outlasts
+// the run. A dead waiter's is short, and is sat out.
 func (t *trial) hopeless(p *process, waiter *lease) bool {
 	for _, h := range t.hosts {
 		head := p.heads[h.name]
@@ -288,7 +288,7 @@ func (t *trial) hopeless(p *process, waiter *lease) bool {
 			if c.ttl < proto.WaitingTTL || !t.ledger.leases[claimKey{h.name, id}].conflicts(waiter) {
 				continue
 			}
-			if c.ttl > proto.WaitingTTL || !t.patient {
+			if c.ttl > proto.WaitingTTL {
 				return true
 			}
 			t.outwait()

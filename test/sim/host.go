@@ -127,6 +127,9 @@ func (w *world) kill(h *host) {
 
 // retire ends a host for good.
 func (w *world) retire(h *host) {
+	if h.gone {
+		return
+	}
 	w.kill(h)
 	h.gone = true
 	w.ledger.formerDisks[h.name] = append(w.ledger.formerDisks[h.name], h.disk)

@@ -48,9 +48,7 @@ type trial struct {
 	reckless bool
 	// wildClocks lets clocks differ by more than they may.
 	wildClocks bool
-	// patient makes its clients sit out the lease of a dead waiter.
-	patient bool
-	healing bool
+	healing    bool
 	// excusedUntil is when the dead waiters that are being sat out must be out of the way.
 	excusedUntil time.Duration
 }
@@ -63,7 +61,6 @@ func newTrial(w *world) *trial {
 		t.acts = 4
 	}
 	t.wildClocks = w.chance(0.15)
-	t.patient = w.chance(0.3)
 	if w.chance(0.06) {
 		// Every wire is slow and thin for the whole run, healing included.
 		w.farLatency, w.farRate = pick(w, 50*time.Millisecond, 150*time.Millisecond), 32_000
