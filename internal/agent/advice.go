@@ -100,8 +100,8 @@ func (a *agent) keepUp(ctx context.Context, reply proto.Reply) []string {
 	return append(advice, a.mentionOwed(ctx)...)
 }
 
-// renewClaims renews all that the session holds but the claim skip, and says
-// which of them are in doubt.
+// renewClaims renews the session's held claims, except the one with the id skip,
+// and says which have ended, are contested or could not be renewed.
 func (a *agent) renewClaims(ctx context.Context, skip string) (advice []string) {
 	ctx, cancel := context.WithTimeout(ctx, keepUpTimeout)
 	defer cancel()
@@ -130,7 +130,8 @@ func (a *agent) renewClaims(ctx context.Context, skip string) (advice []string) 
 	return advice
 }
 
-// mentionOwed spells out each ended claim once, and always counts what is owed.
+// mentionOwed quotes each notice of an ended claim once, and always counts the
+// messages that wait.
 func (a *agent) mentionOwed(ctx context.Context) (advice []string) {
 	ctx, cancel := context.WithTimeout(ctx, keepUpTimeout)
 	defer cancel()

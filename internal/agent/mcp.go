@@ -51,7 +51,7 @@ type agent struct {
 	Config
 
 	mu        sync.Mutex
-	mentioned map[string]bool // the owed notices that a result has spelled out
+	mentioned map[string]bool // the owed notices that a result has already quoted
 }
 
 // NewServer returns an MCP server whose tools act for one session. It sends

@@ -30,8 +30,8 @@ func (h *handler) checkOrigin(r *http.Request) *proto.Error {
 	return nil
 }
 
-// isFixedHost reports whether host is beyond a stranger's DNS. A page could
-// point a name of its own at this machine, and read the API as its own origin.
+// isFixedHost reports whether host is localhost or an IP address. A web page could
+// point any other name at this machine, and then read the API as its own origin.
 func isFixedHost(host string) bool {
 	name := strings.TrimSuffix((&url.URL{Host: host}).Hostname(), ".")
 	_, err := netip.ParseAddr(name)

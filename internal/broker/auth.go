@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-// authenticator puts each connection in its account. The way by which it came
+// authenticator puts each connection in its account. The port that it came through
 // decides; nothing that a client of either port says can change the account.
 type authenticator struct {
 	// token is asked of local clients, and password of in-process connections.

@@ -2,9 +2,9 @@
 // accounts, and who may do what in each. It may not look inside a request, a
 // frame or an entry, and it creates no stream.
 //
-// The server has one listener of its own, and that is the local port, which
-// every request crosses twice. The peer port is ours: we end its TLS and pipe
-// each verified connection into the server.
+// The server can listen on one port. That is the local one, since every request
+// and reply would pay for a detour. This package listens on the peer port itself,
+// ends its TLS, and pipes each verified connection into the server.
 package broker
 
 import (
@@ -100,7 +100,7 @@ func serverOptions(cfg Config, lim limits, auth server.Authentication) (*server.
 	opts := &server.Options{
 		ServerName: cfg.Name,
 		NoSigs:     true,
-		// The port is bound afterwards, where a failure can be mended.
+		// The port is bound afterwards, so that another can be tried if it is taken.
 		DontListen:                 true,
 		CustomClientAuthentication: auth,
 		AuthTimeout:                lim.handshake.Seconds(),
@@ -169,8 +169,8 @@ func (b *Broker) run(cfg Config, lim limits, opts *server.Options) error {
 // [Broker.Close] closes it, unless the caller has.
 func (b *Broker) Connect(account Account) (*nats.Conn, error) { return b.connect(account, b.server) }
 
-// ConnectBraked is [Broker.Connect] for a connection that takes nothing from the
-// server while full reports true.
+// ConnectBraked is [Broker.Connect] for the service. The connection takes nothing
+// from the server while full reports true, and each write updates [Broker.Budget].
 func (b *Broker) ConnectBraked(account Account, full func() bool) (*nats.Conn, error) {
 	return b.connect(account, brakedServer{b.server, full, &b.unread})
 }

@@ -14,7 +14,7 @@ const (
 	maxPendingBytes  = 8 * proto.MaxReplyBytes
 	pingInterval     = 30 * time.Second
 
-	// maxStreamDisk is out of reach. Left unset, JetStream would take a share of
+	// maxStreamDisk is never reached. Left unset, JetStream would take a share of
 	// the space that is free at start, and refuse writes while there is room.
 	maxStreamDisk   = 1 << 60
 	maxStreamMemory = 256 << 20

@@ -14,14 +14,14 @@ type localPort struct {
 	fellBack bool
 }
 
-// hostPort is an address as the server's options spell it.
+// hostPort is an address in the form that the server's options take.
 type hostPort struct {
 	host string
 	port int
 }
 
-// localAddress resolves the local port once, so that the address that is judged
-// is the address that is bound.
+// localAddress resolves the local port once, so that a name cannot pass the check
+// for loopback and then be bound to another address.
 func localAddress(cfg Config, lim limits) (hostPort, error) {
 	listen := cmp.Or(cfg.Listen, lim.listen)
 	addr, err := net.ResolveTCPAddr("tcp", listen)

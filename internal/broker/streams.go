@@ -71,7 +71,7 @@ func (f streamFilter) answer(msg *nats.Msg) []byte {
 		return refusal(http.StatusForbidden, "meshd allows only pull consumers; leave out deliver_subject")
 	}
 	req.Config = f.confine(req.Config)
-	// JetStream gets our encoding, so that it cannot read the request otherwise.
+	// JetStream gets the request encoded anew, so that it sees only what was checked.
 	data, err := json.Marshal(req)
 	if err != nil {
 		return refusal(http.StatusBadRequest, "the request is not a consumer's configuration: "+err.Error())

@@ -33,8 +33,8 @@ const (
 	lanes
 )
 
-// Waiters and pages together cannot fill sharedLimit, and only upkeep may go
-// beyond it.
+// Waiters and pages together cannot fill sharedLimit. Only the requests that
+// [proto.IsUpkeep] names may go beyond it.
 var (
 	totalLimit  = load{requests: proto.MaxInFlight, bytes: 112 << 20}
 	sharedLimit = load{requests: proto.MaxInFlight - 1024, bytes: 96 << 20}

@@ -88,9 +88,9 @@ func TestRepliesThatNobodyReadsAreBoundedTogether(t *testing.T) {
 			s.sendAndNeverRead(s.Endpoint().HTTP, "GET /api/v1/mesh/messages/pending?session=inbox HTTP/1.1\r\nHost: localhost\r\n\r\n")
 		}
 	}
-	// Each asks for about a GiB.
+	// Each case asks for far more than the bound.
 	for name, ask := range map[string]func(subject){
-		"NATS": func(s subject) { overNATS(s, 16, 14) },
+		"NATS": func(s subject) { overNATS(s, 16, 10) },
 		"HTTP": func(s subject) { overHTTP(s, 250) },
 	} {
 		t.Run(name, func(t *testing.T) {
