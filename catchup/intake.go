@@ -90,7 +90,7 @@ func (t *Tracker) takeSlice(from *link, s *proto.Slice) {
 		t.noteGap(in)
 		return
 	}
-	in.partial.Bytes, in.stallAt = append(in.partial.Bytes, s.Bytes...), 0
+	in.partial.Bytes, in.stallAt, in.stalls = append(in.partial.Bytes, s.Bytes...), 0, 0
 	if entry := in.partial.Bytes; len(entry) == s.Size {
 		in.partial = nil
 		t.takeRun(from, &proto.Run{Runtime: s.Runtime, Entries: [][]byte{entry}, More: s.More, Rebase: s.Rebase})

@@ -150,6 +150,24 @@ func TestTwoMeshesOnOneHubNeverMixAndAReplayChangesNothing(t *testing.T) {
 	}
 }
 
+func TestALargeMessageCrossesALeafNodeWhoseUpstreamTakesLess(t *testing.T) {
+	t.Parallel()
+	upstream, leaf := harness.StartLeaf(t, "max_payload: 4096")
+	alpha := startOnHub(t, "alpha", "--hub", leaf.URL)
+	beta := startOnHub(t, "beta", "--join", alpha.InviteVia(), "--hub", upstream.URL)
+	harness.WaitLevel(t, alpha, beta)
+	waitOwed(t, beta, "reader", mail(alpha, "beta/reader", strings.Repeat("x", 20_000))...)
+	harness.WaitLevel(t, alpha, beta)
+}
+
+func TestDoctorNamesAHubsLimit(t *testing.T) {
+	t.Parallel()
+	alpha := startOnHub(t, "alpha", "--hub", harness.StartHub(t, 1, "max_subscriptions: 1")[0].URL)
+	if f := alpha.WaitFinding(proto.FindingLinkRejected, "alpha"); !strings.Contains(f.Message, "subscriptions") || !strings.Contains(f.Remedy, "Raise the limit") {
+		t.Fatalf("doctor finds %+v", f)
+	}
+}
+
 func TestDoctorNamesAHubThatRefusesTheCredentials(t *testing.T) {
 	t.Parallel()
 	hub := harness.StartHub(t, 1, `authorization {user: mesh, password: right}`)[0]

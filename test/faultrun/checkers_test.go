@@ -81,6 +81,10 @@ func TestCheckExclusion(t *testing.T) {
 	wantViolations(t, "before a release", 1, checkExclusion([]operation{a, b}, map[string]proto.Micros{"a": 35}))
 	wantViolations(t, "the first was seen", 1, checkExclusion([]operation{a, b.unseen("a")}, nil))
 	wantViolations(t, "the second was seen", 1, checkExclusion([]operation{a.unseen("b"), b}, nil))
+	b = b.unseen("a")
+	b.inviter = "host"
+	wantViolations(t, "a newcomer whose inviter saw neither", 0, checkExclusion([]operation{a.unseen("host"), b}, nil))
+	wantViolations(t, "a newcomer whose inviter saw the first", 1, checkExclusion([]operation{a.unseen("other"), b}, nil))
 }
 
 func TestCheckGhosts(t *testing.T) {

@@ -41,6 +41,8 @@ type worker struct {
 	random  *rand.Rand
 	began   time.Time
 	turn    int
+	// inviter is set if the sidecar is a newcomer.
+	inviter string
 }
 
 // repeat takes turns until ctx ends, and always finishes the one that it began.
@@ -120,7 +122,7 @@ func (w *worker) acquire(resource string, require proto.Require) operation {
 	if w.oneIn(2) {
 		req.Wait = proto.Duration(claimWait)
 	}
-	o := operation{verb: acquire, resource: resource, runtime: w.sidecar.Name, call: now()}
+	o := operation{verb: acquire, resource: resource, runtime: w.sidecar.Name, inviter: w.inviter, call: now()}
 	reply, refusal := w.ask(&req)
 	for attempt := 0; reply == nil && refusal == nil && attempt < 10; attempt++ {
 		w.pause(500 * time.Millisecond)
@@ -145,6 +147,9 @@ func (w *worker) conclude(o operation, require proto.Require, reply proto.Reply,
 		o.outcome, o.claim, o.fence, o.until = done, c.ID, c.Fence, micros(c.ExpiresAt)
 		o.contested, o.unseenBy = c.State == proto.Contested, answer.UnseenBy
 		h.count(fmt.Sprintf("%s: %s", require, o.verb))
+		if o.inviter != "" {
+			h.count(fmt.Sprintf("%s: acquire, by a newcomer", require))
+		}
 		if o.verb == acquire && len(o.unseenBy) > 0 {
 			h.count(fmt.Sprintf("%s: acquire, unseen by some", require))
 		}

@@ -15,7 +15,7 @@ import (
 // undo that.
 type fault struct {
 	name string
-	harm func(m *harness.Mesh, victims []*harness.Sidecar) (mend func())
+	harm func(r *run, victims []*harness.Sidecar) (mend func())
 }
 
 var faults = []fault{
@@ -25,19 +25,27 @@ var faults = []fault{
 	{"cut, but for one link", ofLinks((*harness.Proxy).Cut, (*harness.Proxy).Heal, 1)},
 	{"black hole", ofLinks((*harness.Proxy).BlackHole, (*harness.Proxy).Heal, 0)},
 	{"black hole that loses what it held", ofLinks((*harness.Proxy).BlackHole, func(p *harness.Proxy) { p.Cut(); p.Heal() }, 0)},
+	{"slow and thin links", ofLinks(func(p *harness.Proxy) { p.Limit(thinRate); p.Delay(slowDelay) }, func(p *harness.Proxy) { p.Limit(0); p.Delay(0) }, 0)},
+	{"newcomers", (*run).invite},
 }
 
-func ofProcesses(harm, mend func(*harness.Sidecar)) func(*harness.Mesh, []*harness.Sidecar) func() {
-	return func(_ *harness.Mesh, victims []*harness.Sidecar) func() { return each(victims, harm, mend) }
+const (
+	// thinRate is in bits a second, and slowDelay half of a round trip.
+	thinRate  = 256_000
+	slowDelay = 150 * time.Millisecond
+)
+
+func ofProcesses(harm, mend func(*harness.Sidecar)) func(*run, []*harness.Sidecar) func() {
+	return func(_ *run, victims []*harness.Sidecar) func() { return each(victims, harm, mend) }
 }
 
-func ofLinks(harm, mend func(*harness.Proxy), spared int) func(*harness.Mesh, []*harness.Sidecar) func() {
-	return func(m *harness.Mesh, victims []*harness.Sidecar) func() {
+func ofLinks(harm, mend func(*harness.Proxy), spared int) func(*run, []*harness.Sidecar) func() {
+	return func(r *run, victims []*harness.Sidecar) func() {
 		var links []*harness.Proxy
 		for _, victim := range victims {
-			for _, other := range m.Sidecars {
+			for _, other := range r.mesh.Sidecars {
 				if !slices.Contains(victims, other) {
-					links = append(links, m.Link(victim, other))
+					links = append(links, r.mesh.Link(victim, other))
 				}
 			}
 		}

@@ -1,5 +1,5 @@
 // Package faultrun tests meshd's promises on five real processes that are
-// killed, frozen and cut off while clients use them.
+// killed, frozen, slowed and cut off, and that newcomers join, while clients use them.
 //
 // The clients record what they asked and were told. The checkers judge that
 // history afterwards, and know nothing of the code that made it.
@@ -50,6 +50,8 @@ type operation struct {
 	resource       string
 	runtime, claim string
 	call, answer   proto.Micros
+	// inviter is set in an acquisition by a newcomer.
+	inviter string
 
 	fence     proto.Stamp
 	until     proto.Micros
@@ -98,6 +100,12 @@ func (h *history) count(what string) { h.record(func() { h.counts[what]++ }) }
 func (h *history) counted(what string) (n int) {
 	h.record(func() { n = h.counts[what] })
 	return n
+}
+
+func (h *history) wasGranted(runtime string) (granted bool) {
+	isGrant := func(o operation) bool { return o.runtime == runtime && o.verb == acquire && o.outcome == done }
+	h.record(func() { granted = slices.ContainsFunc(h.locks, isGrant) || slices.ContainsFunc(h.claims, isGrant) })
+	return granted
 }
 
 func (h *history) summary() string {

@@ -111,8 +111,13 @@ func whereStuck(operations []operation, info porcupine.LinearizationInfo) string
 // checkExclusion demands what require linked promises: while a grant lasts,
 // only a runtime that it names as unseen holds the same resource. releasedAt
 // comes from the journals, since a client is not told when it loses a contest.
+//
+// A grant cannot name a newcomer that only its inviter knows of, so it keeps a
+// newcomer out if the inviter saw it.
 func checkExclusion(claims []operation, releasedAt map[string]proto.Micros) (violations []error) {
-	excludes := func(a, b operation) bool { return !a.contested && !slices.Contains(a.unseenBy, b.runtime) }
+	excludes := func(a, b operation) bool {
+		return !a.contested && !slices.Contains(a.unseenBy, b.runtime) && !slices.Contains(a.unseenBy, b.inviter)
+	}
 	end := func(o operation) proto.Micros { return min(o.until, cmp.Or(releasedAt[o.claim], o.until)) }
 	for resource, grants := range byResource(claims) {
 		grants = slices.DeleteFunc(grants, func(o operation) bool { return o.verb != acquire || o.outcome != done || end(o) <= o.answer })

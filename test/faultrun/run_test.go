@@ -66,13 +66,19 @@ type run struct {
 	history *history
 	began   time.Time
 	clients uint64
+	// newcomers are those of the current episode.
+	newcomers []newcomer
 }
 
 // startClients has some clients on every sidecar take turns until they are stopped.
 func (r *run) startClients(perSidecar int, turn func(context.Context, *worker)) (stop func()) {
+	return r.startClientsOn(slices.Repeat(r.mesh.Sidecars, perSidecar), turn)
+}
+
+func (r *run) startClientsOn(sidecars []*harness.Sidecar, turn func(context.Context, *worker)) (stop func()) {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	var running sync.WaitGroup
-	for _, s := range slices.Repeat(r.mesh.Sidecars, perSidecar) {
+	for _, s := range sidecars {
 		r.clients++
 		w := &worker{name: fmt.Sprint("w", r.clients), sidecar: s, history: r.history, random: rand.New(rand.NewPCG(*seed, r.clients)), began: r.began}
 		running.Go(func() { w.repeat(ctx, func() { turn(ctx, w) }) })
@@ -89,13 +95,16 @@ func (r *run) startWriters() (stop func()) {
 		r.startClients(2, func(_ context.Context, w *worker) { w.hold(proto.RequireLinked) }),
 		r.startClients(1, func(_ context.Context, w *worker) { w.send(runtimes) }),
 	}
-	return func() {
-		var stopping sync.WaitGroup
-		for _, stop := range stops {
-			stopping.Go(stop)
-		}
-		stopping.Wait()
+	return func() { together(stops) }
+}
+
+// together runs the functions at the same time, and waits for all.
+func together(functions []func()) {
+	var running sync.WaitGroup
+	for _, f := range functions {
+		running.Go(f)
 	}
+	running.Wait()
 }
 
 func (r *run) inflictFaults() {
@@ -111,6 +120,7 @@ func (r *run) inflictFaults() {
 				return nil
 			})
 		}
+		r.dismissNewcomers()
 	}
 	if err := r.lacking(); err != nil {
 		r.t.Errorf("too little happened for the run to mean anything: %v", err)
@@ -125,7 +135,7 @@ func (r *run) inflict(e episode) {
 			names = append(names, victim.Name)
 		}
 		r.t.Logf("%s %s: %v", time.Now().UTC().Format("15:04:05.000"), b.name, names)
-		mends = append(mends, b.harm(r.mesh, b.victims))
+		mends = append(mends, b.harm(r, b.victims))
 		r.history.count("fault: " + b.name)
 		time.Sleep(e.step)
 	}

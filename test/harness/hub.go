@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -51,6 +52,20 @@ func StartHub(t testing.TB, size int, config string) []*HubNode {
 	return nodes
 }
 
+// StartLeaf starts a server with the given lines in its configuration, and a leaf
+// node of it with none, and waits until messages cross between the two.
+func StartLeaf(t testing.TB, config string) (upstream, leaf *HubNode) {
+	t.Helper()
+	const listening = "Listening for leafnode connections on "
+	upstream = startHubNode(t, config+"\nleafnodes {listen: \"127.0.0.1:-1\"}")
+	upstream.WaitOutput("Server is ready")
+	_, rest, _ := strings.Cut(upstream.Stderr(), listening)
+	address, _, _ := strings.Cut(rest, "\n")
+	leaf = startHubNode(t, fmt.Sprintf("leafnodes {remotes: [{url: %q}]}", "nats://"+strings.TrimSpace(address)))
+	leaf.waitRouted(t, upstream)
+	return upstream, leaf
+}
+
 func startHubNode(t testing.TB, config string) *HubNode {
 	t.Helper()
 	binary, err := hubOnce()
@@ -71,7 +86,9 @@ func startHubNode(t testing.TB, config string) *HubNode {
 		if err := errors.Join(err, json.Unmarshal(data, &ports)); err != nil {
 			return err
 		}
-		node.URL, node.route = ports.NATS[0], ports.Cluster[0]
+		if node.URL = ports.NATS[0]; len(ports.Cluster) > 0 {
+			node.route = ports.Cluster[0]
+		}
 		return nil
 	})
 	return node

@@ -1,0 +1,76 @@
+//go:build unix
+
+package faultrun
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/meshd/meshd/proto"
+	"github.com/meshd/meshd/test/harness"
+)
+
+// newcomer is a runtime like a CI job's: it joins in the middle of an episode,
+// claims from its first moment, and leaves once the mesh has recovered.
+type newcomer struct {
+	*harness.Sidecar
+	stopClients func()
+}
+
+// invite starts two newcomers. The second has a slow and thin link.
+func (r *run) invite(inviters []*harness.Sidecar) (mend func()) {
+	for i := range 2 {
+		inviter := inviters[i%len(inviters)]
+		s := harness.New(r.t, fmt.Sprint("job", r.clients), "--ephemeral")
+		link := harness.NewProxy(r.t, inviter.PeerAddress)
+		if i == 1 {
+			link.Limit(4 * thinRate)
+			link.Delay(50 * time.Millisecond)
+		}
+		s.Start("--join", inviter.InviteVia(link.Address()))
+		var stops []func()
+		for _, require := range []proto.Require{proto.RequireAll, proto.RequireLinked} {
+			stops = append(stops, r.startClientsOn([]*harness.Sidecar{s}, func(_ context.Context, w *worker) {
+				w.inviter = inviter.Name
+				w.hold(require)
+			}))
+		}
+		n := newcomer{s, func() { together(stops) }}
+		r.t.Cleanup(n.stopClients)
+		r.newcomers = append(r.newcomers, n)
+	}
+	return func() {}
+}
+
+// dismissNewcomers has them leave, once all that the checkers will look for has
+// reached every member. Nobody fetches the journal of a runtime that has left.
+func (r *run) dismissNewcomers() {
+	for _, n := range r.newcomers {
+		harness.Eventually(r.t, n.Name+" has been granted a claim", func() error {
+			if !r.history.wasGranted(n.Name) {
+				return fmt.Errorf("its doctor finds %+v", n.Doctor().Findings)
+			}
+			return nil
+		})
+		n.stopClients()
+	}
+	for _, n := range r.newcomers {
+		harness.Eventually(r.t, "the claims of "+n.Name+" have ended, and all members know", func() error {
+			for _, c := range n.State().Claims {
+				if c.Runtime == n.Name {
+					return fmt.Errorf("it has %+v", c)
+				}
+			}
+			head := n.Head()
+			for _, s := range r.mesh.Sidecars {
+				if row := s.Runtime(n.Name); row.Seq < head {
+					return fmt.Errorf("%s has it as %+v", s.Name, row)
+				}
+			}
+			return nil
+		})
+		n.Stop()
+	}
+	r.newcomers = nil
+}
