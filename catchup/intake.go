@@ -30,6 +30,8 @@ type intake struct {
 	stalls   int
 	// partial is the beginning of an entry that the source sends in slices.
 	partial *proto.Slice
+	// moreQueued is set if the last run said that the next only waits for room on its link.
+	moreQueued bool
 
 	// tip is the last entry that was verified. It is zero if there is nothing
 	// to continue from.
@@ -130,7 +132,7 @@ func (t *Tracker) takeRun(from *link, run *proto.Run) {
 		t.noteGap(in)
 		return
 	}
-	in.askAgain = in.askAgain || run.More && from == in.source
+	in.askAgain, in.moreQueued = in.askAgain || run.More && from == in.source, run.Queued
 }
 
 // verify decodes a run and checks that it is one chain, signed by m.
@@ -237,6 +239,10 @@ func (t *Tracker) Folded(entries []*proto.Sealed, header proto.Header, stamp pro
 	m.folded, m.leasesOver = positionOf(last, header), false
 	t.learn(m, m.folded.Mark)
 	m.confirm()
+	wasDue := m.ackDue
 	t.oweAck(m, stamp)
+	// An ack for each small run would take much of a thin link. The last run gets one,
+	// and until then our routine beats carry the mark.
+	m.ackDue = wasDue || m.ackDue && !m.intake.moreQueued
 	t.push(m.name, entries)
 }

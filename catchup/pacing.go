@@ -58,7 +58,7 @@ func (q *queue) next(limit int) (entries, bytes int) {
 // takeEntries removes the first n entries, and returns them as a run.
 func (q *queue) takeEntries(n int) *proto.Run {
 	all := q.run.Entries
-	run := &proto.Run{Runtime: q.run.Runtime, Entries: all[:n:n], Rebase: q.run.Rebase, More: q.run.More && n == len(all)}
+	run := &proto.Run{Runtime: q.run.Runtime, Entries: all[:n:n], Rebase: q.run.Rebase, More: q.run.More && n == len(all), Queued: n < len(all)}
 	q.run.Entries, q.run.Rebase, q.bytes, q.offset = all[n:], false, q.bytes-runBytes(run.Entries), 0
 	return run
 }

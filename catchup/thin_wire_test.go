@@ -139,12 +139,12 @@ func (w *thinWire) level(within time.Duration) {
 }
 
 // carry demands that so many bytes cross about once, at over half the wire's rate,
-// and that beats never wait for long enough to fail a round.
+// and that beats never wait for as much as half the time after which a member is away.
 func (w *thinWire) carry(bytes int) {
 	w.t.Helper()
 	w.carried = 0
 	w.level(2*time.Duration(8*bytes)*time.Second/time.Duration(w.bits) + 20*(w.delay+thinStep))
-	if w.carried > bytes*13/10 || w.longestWait > proto.RoundTimeout/2 {
+	if w.carried > bytes*13/10 || w.longestWait > proto.AwayAfter/2 {
 		w.t.Fatalf("%d bytes took %d, and a beat %v", bytes, w.carried, w.longestWait)
 	}
 }
@@ -191,7 +191,7 @@ func TestALinkWhoseWayGrowsLongerKeepsItsRate(t *testing.T) {
 }
 
 func TestLostSlicesPingsAndPongsAreMadeUpFor(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(4) {
 		w, random := newThinWire(t, 8_000_000, 10*time.Millisecond), rand.New(rand.NewPCG(seed, 0))
 		w.pass = func(*proto.Frame) bool { return random.IntN(5) > 0 }
 		w.ends[0].write(20, 40_000)

@@ -18,9 +18,11 @@ const (
 	// slowestRate is that of the thinnest link that is provided for: 256 kbit/s,
 	// in bytes a second.
 	slowestRate = 32_000
-	// minPartBytes keeps the cost of a frame, its ping and its ack small beside
+	// minPartBytes keeps the cost of a frame and its ping small beside
 	// the entries in it.
-	minPartBytes = 4 << 10
+	minPartBytes = 8_000
+	// minWindowBytes is what a link may have on its way, however many others there are.
+	minWindowBytes = 4_000
 	// maxWindowBytes stays below what package link will queue for one link.
 	maxWindowBytes = 4 * proto.MaxRunBytes
 	// maxGrowth bounds a window as a multiple of what was last seen to cross.
@@ -62,7 +64,7 @@ type ping struct {
 // refresh prepares the window for use by a runtime with so many links. They may
 // all share one thin wire, so together they start with about a second's worth.
 func (w *window) refresh(now time.Duration, links int) {
-	w.least = max(minPartBytes, slowestRate/max(links, 2))
+	w.least = max(minWindowBytes, slowestRate/max(links, 2))
 	if len(w.pings) == 0 && now-w.since > forgetRateAfter {
 		w.measured = 0
 	}
@@ -70,9 +72,9 @@ func (w *window) refresh(now time.Duration, links int) {
 
 func (w *window) size() int { return max(w.measured, w.least) }
 
-// partBytes is the most that one frame should carry: half of the window, so that
-// one half crosses while the pong for the other comes back.
-func (w *window) partBytes() int { return max(w.size()/2, minPartBytes) }
+// partBytes is the most that one frame should carry: a quarter of the window, so
+// that the other parts cross while the pong for one comes back.
+func (w *window) partBytes() int { return max(w.size()/4, min(w.size(), minPartBytes)) }
 
 func (w *window) fits(bytes int) bool { return int(w.sent-w.crossed)+bytes <= w.size() }
 
@@ -94,7 +96,7 @@ func (w *window) nextPing(now time.Duration, waiting int) *proto.Ping {
 		pinged = w.pings[n-1].sent
 	}
 	switch unpinged := int(w.sent - pinged); {
-	case unpinged >= w.partBytes()/2, unpinged > 0 && waiting > 0 && len(w.pings) == 0:
+	case unpinged >= w.partBytes()*3/4, unpinged > 0 && waiting > 0 && len(w.pings) == 0:
 		pinged = w.sent
 		w.pings = append(w.pings, ping{sent: w.sent, crossed: w.crossed, at: now, since: w.since})
 	case len(w.pings) == 0 || now-w.pingedAt < pingAgainAfter:
@@ -122,7 +124,15 @@ func (w *window) takePong(now time.Duration, sent uint64) {
 		w.baseTrip = min(w.trip, maxBaseTrip)
 	}
 	bytes, took := int64(sent-p.crossed), max(now-p.since, time.Microsecond)
-	w.measured = int(min(bytes*int64(w.baseTrip+queueFor)/int64(took), bytes*maxGrowth, maxWindowBytes))
+	size := int(min(bytes*int64(w.baseTrip+queueFor)/int64(took), bytes*maxGrowth))
+	switch queued := w.trip - w.baseTrip; {
+	case queued < queueFor/2:
+		// The link has room to spare, so a low rate shows only that little was sent.
+		size = max(size, w.measured, int(bytes)+minPartBytes)
+	case queued <= queueFor:
+		size = max(size, w.measured)
+	}
+	w.measured = min(size, maxWindowBytes)
 }
 
 // crossingTime is how long so many bytes take on the thinnest link.

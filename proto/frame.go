@@ -69,6 +69,8 @@ type Run struct {
 	// Rebase says that the sender cannot continue from the mark that was asked
 	// for, so the entries begin with a checkpoint.
 	Rebase bool `msgpack:"rb,omitempty"`
+	// Queued says that the next entries only wait for room on the link.
+	Queued bool `msgpack:"qu,omitempty"`
 
 	opened []*Sealed
 }

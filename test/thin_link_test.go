@@ -3,7 +3,9 @@ package test
 import (
 	"flag"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -128,11 +130,20 @@ func (l thinLink) startWriters(t *testing.T) (writers []*harness.Sidecar, proxy 
 }
 
 func (l thinLink) write(t *testing.T, writers []*harness.Sidecar) {
-	for _, w := range writers {
-		for range l.messages {
-			w.Do(&proto.SendRequest{Session: writer, To: w.Name + "/reader", Body: strings.Repeat("x", l.size), Require: proto.RequireLocal})
-		}
+	const clients = 8
+	var sending sync.WaitGroup
+	for i, w := range slices.Repeat(writers, clients) {
+		sending.Go(func() {
+			request := proto.SendRequest{Session: writer, To: w.Name + "/reader", Body: strings.Repeat("x", l.size), Require: proto.RequireLocal}
+			for n := i / len(writers); n < l.messages; n += clients {
+				if _, err := w.Try(&request); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
 	}
+	sending.Wait()
 	harness.WaitLevel(t, writers...)
 }
 
