@@ -89,9 +89,12 @@ func TestCheckExclusion(t *testing.T) {
 
 func TestCheckGhosts(t *testing.T) {
 	released := []operation{op(release, "a", 20, 30, done).unseen("far")}
-	wantViolations(t, "during the release", 0, checkGhosts(released, []conflict{{"near", "a", 25}}))
-	wantViolations(t, "where it was not seen", 0, checkGhosts(released, []conflict{{"far", "a", 40}}))
-	wantViolations(t, "where it was seen", 1, checkGhosts(released, []conflict{{"near", "a", 40}}))
+	wantViolations(t, "during the release", 0, checkGhosts(released, []conflict{{"near", "a", 25, false}}))
+	wantViolations(t, "where it was not seen", 0, checkGhosts(released, []conflict{{"far", "a", 40, false}}))
+	wantViolations(t, "where it was seen", 1, checkGhosts(released, []conflict{{"near", "a", 40, false}}))
+	wantViolations(t, "on a later newcomer", 0, checkGhosts(released, []conflict{{"job", "a", 40, true}}))
+	released = append(released, op(acquire, "job", 0, 10, done))
+	wantViolations(t, "on a newcomer that saw it", 1, checkGhosts(released, []conflict{{"job", "a", 40, true}}))
 }
 
 func TestCheckRegisters(t *testing.T) {

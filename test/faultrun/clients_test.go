@@ -162,7 +162,8 @@ func (w *worker) conclude(o operation, require proto.Require, reply proto.Reply,
 		o.outcome = ended
 	default:
 		for _, c := range refusal.Conflicts {
-			h.record(func() { h.conflicts = append(h.conflicts, conflict{runtime: o.runtime, claim: c.ID, call: o.call}) })
+			met := conflict{runtime: o.runtime, claim: c.ID, call: o.call, newcomer: w.inviter != ""}
+			h.record(func() { h.conflicts = append(h.conflicts, met) })
 		}
 		return o
 	}

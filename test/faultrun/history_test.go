@@ -72,6 +72,8 @@ func (o operation) String() string {
 type conflict struct {
 	runtime, claim string
 	call           proto.Micros
+	// newcomer is set if the runtime is one.
+	newcomer bool
 }
 
 // history is what the clients saw. They add to it under mu, and the checkers

@@ -137,16 +137,22 @@ func checkExclusion(claims []operation, releasedAt map[string]proto.Micros) (vio
 }
 
 // checkGhosts demands that a claim stand in nobody's way once a runtime has
-// confirmed its release.
+// confirmed its release. An answer speaks for a newcomer only once all members know
+// of it, which a grant that all of them saw shows.
 func checkGhosts(operations []operation, conflicts []conflict) (violations []error) {
-	releases := make(map[string]operation)
+	releases, knownAt := make(map[string]operation), make(map[string]proto.Micros)
 	for _, o := range operations {
 		if o.verb == release && o.outcome == done {
 			releases[o.claim] = o
 		}
+		if o.verb == acquire && o.outcome == done && len(o.unseenBy) == 0 {
+			knownAt[o.runtime] = min(o.answer, cmp.Or(knownAt[o.runtime], o.answer))
+		}
 	}
 	for _, c := range conflicts {
-		if o, ok := releases[c.claim]; ok && o.answer < c.call && !slices.Contains(o.unseenBy, c.runtime) {
+		o, released := releases[c.claim]
+		known := !c.newcomer || cmp.Or(knownAt[c.runtime], math.MaxInt64) < o.call
+		if released && o.answer < c.call && known && !slices.Contains(o.unseenBy, c.runtime) {
 			violations = append(violations, fmt.Errorf("%s refused a request for the sake of a claim whose release it had confirmed:\n  %s", c.runtime, o))
 		}
 	}
