@@ -26,7 +26,7 @@ func TestVariablesAsFilesAndConsolesSetThem(t *testing.T) {
 	t.Parallel()
 	variables := map[string]string{
 		"MESHD_TOKEN": "\ufeff\"s3cret\"\r\n", "MESHD_HTTP": "“127.0.0.1:8080”", "MESHD_PEER": "a:1, b:2\nc:3,",
-		"MESHD_EPHEMERAL": "Yes", "MESHD_RETAIN_BYTES": "'1.5 Gi'", "MESHD_RETAIN_AGE": " 2d\r", "MESHD_ADVERTISE": "None", "MESHD_LISTEN": `""`,
+		"MESHD_EPHEMERAL": "Yes", "MESHD_RETAIN_BYTES": "'1.5 Gi'", "MESHD_RETAIN_AGE": " 2d\r", "MESHD_ADVERTISE": "None", "MESHD_LISTEN": `""`, "MESHD_HUB": ",",
 	}
 	f, cmd := newServeFlags(), new(cobra.Command)
 	f.addTo(cmd)

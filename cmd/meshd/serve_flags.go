@@ -94,7 +94,7 @@ func (g givenFlag) Set(text string) error {
 	stored := slices.Contains(storedFlags, g.name)
 	forgets := stored && strings.EqualFold(text, sidecar.None)
 	switch before, repeated := g.in.given[g.name]; {
-	case text == "":
+	case strings.Trim(text, ", ") == "":
 		g.in.empty[g.name] = "--" + g.name
 		return nil
 	case stored && repeated && forgets != (before == sidecar.None):
