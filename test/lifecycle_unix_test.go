@@ -8,6 +8,8 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -106,4 +108,31 @@ func TestStopSaysWhenNoPeerHasTheLastEntries(t *testing.T) {
 	link.Cut()
 	job.CLI("stop").Want(t, 0, "no peer has this runtime's last entries", "meshd forget job")
 	job.WaitExit()
+}
+
+func TestRestartUpgradesAReleasedSidecarInPlace(t *testing.T) {
+	t.Parallel()
+	released := harness.ReleasedBinary(t)
+	alpha, job := harness.New(t, "alpha", "--token", "s3cret").Use(released), harness.New(t, "job", "--http=127.0.0.1:0").Use(released)
+	job.Env, job.PeerListen = []string{"MESHD_EPHEMERAL=true"}, ""
+	harness.Connect(t, harness.Line, alpha, job)
+	id := job.Claim("s1", "src").Claim.ID
+	for _, s := range []*harness.Sidecar{alpha, job} {
+		before := s.Endpoint()
+		killDetached(t, s)
+		restart := s.Use(harness.Binary(t)).CLI("restart")
+		if runtime.GOOS != "linux" {
+			restart.Want(t, 1, "with all its flags")
+			return
+		}
+		restart.Want(t, 0, "using the stored")
+		s.WaitExit()
+		after, err := datadir.ReadEndpoint(s.Dir)
+		if err != nil || after.Token != before.Token || !slices.Equal(after.Advertise, before.Advertise) ||
+			(after.HTTP == "") != (before.HTTP == "") || after.Ephemeral != (s == job) {
+			t.Fatalf("%+v became %+v (%v)", before, after, err)
+		}
+	}
+	job.CLI("get", id).Want(t, 0, "held")
+	alpha.CLI("check", "src").Want(t, 10, id)
 }

@@ -75,7 +75,7 @@ func writePinned(t *testing.T, dir string) {
 	openAs(alpha, "reader", proto.ManualFlush)
 	write("before")
 	trimAway(t, alpha)
-	alpha.Restart()
+	alpha.Restart("--retain-age", "none", "--checkpoint-events", "none")
 	write("after")
 	view := viewOf(alpha, ended)
 	view.Written = time.Now().UTC()

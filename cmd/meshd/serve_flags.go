@@ -75,7 +75,7 @@ func (f *serveFlags) addTo(cmd *cobra.Command) {
 	addWordFlag(cmd, &cfg.Policy, "write-policy", "strict (default), buffered or fast", journal.Strict, journal.Buffered, journal.Fast)
 	flags.Var(&f.retainAge, "retain-age", "how long history is kept (default 7d)")
 	flags.Var(&f.retainBytes, "retain-bytes", "how much history each journal keeps")
-	flags.IntVar(&cfg.CheckpointEvents, "checkpoint-events", sidecar.DefaultCheckpointEvents, "the least number of events, `N`, between two checkpoints")
+	flags.IntVar(&cfg.CheckpointEvents, "checkpoint-events", sidecar.DefaultCheckpointEvents, "write a checkpoint after `N` events, or sooner if they are large")
 	addWordFlag(cmd, &f.logLevel, "log-level", "debug, info (default), warn or error", "debug", "info", "warn", "error")
 	flags.VisitAll(func(flag *pflag.Flag) { flag.Value = givenFlag{flag.Value, flag.Name, f} })
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// DefaultCheckpointEvents is the least number of events between two checkpoints.
+// DefaultCheckpointEvents is how many events cause a checkpoint, unless their size does first.
 const DefaultCheckpointEvents = 10_000
 
 // None, as the value of a setting, makes a runtime forget the one that it has stored.

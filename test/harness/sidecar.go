@@ -67,8 +67,8 @@ func Start(t testing.TB, name string, flags ...string) *Sidecar {
 	return s
 }
 
-// Start runs `meshd serve`, with flags for this run alone, and waits until it
-// answers. Its ports are new each time; proxies follow it.
+// Start runs `meshd serve`, with more flags, which the sidecar stores, and waits
+// until it answers. Its ports are new each time; proxies follow it.
 func (s *Sidecar) Start(flags ...string) {
 	s.t.Helper()
 	process, endpoint, ready := s.launch(flags)
