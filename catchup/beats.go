@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -49,11 +50,11 @@ func (b *beats) next() time.Duration {
 	return b.due
 }
 
-// pulse is what has been heard from one member.
-type pulse struct {
-	// count is the highest of any beat. An ack may overtake a beat to everyone,
-	// which must still be passed on, so those are counted apart: latest is the
-	// last of them, and previous the count of the one before.
+// lastBeats is what the latest beats of one member were.
+type lastBeats struct {
+	// count is the highest count of any of its beats, acks included. Latest is its
+	// last beat to everyone, and previous the count of the one before. They are kept
+	// apart because such a beat must be passed on even if an ack has overtaken it.
 	count    uint64
 	latest   *proto.Beat
 	previous uint64
@@ -69,7 +70,8 @@ type route struct {
 }
 
 // Observe raises the stamp that our beats carry to at least stamp, and returns it.
-// A journal that left is not fetched, so its fences are known only this way.
+// A newcomer does not fetch the journal of a runtime that left, so only this stamp
+// keeps the newcomer's fences above that runtime's.
 func (t *Tracker) Observe(stamp proto.Stamp) proto.Stamp {
 	t.beats.stamp = max(t.beats.stamp, stamp)
 	return t.beats.stamp
@@ -81,15 +83,15 @@ func (t *Tracker) beatSoon() {
 	t.beats.urgent, t.beats.due = true, min(t.beats.due, t.beats.last+urgentGap*n*n/(smallMesh*smallMesh))
 }
 
-// introduce gives a new neighbour the latest beats, so that it has routes at
-// once. Its own is among them: that lets it count on from there if it has lost
-// its counter.
+// introduce gives a new neighbour the latest beats, so that it has routes at once.
+// The neighbour's own last beat is among them: if it has lost its counter, it can
+// count on from that.
 func (t *Tracker) introduce(l *link) {
 	var bundle []*proto.Beat
 	for _, m := range t.active {
-		relayed := t.Heard(m) && t.relaysBetween(m, l)
-		if m.pulse.latest != nil && (m.name == l.peer || relayed) {
-			beat := *m.pulse.latest
+		relayed := m.r.Heard() && t.relaysBetween(m, l)
+		if m.lastBeats.latest != nil && (m.name == l.peer || relayed) {
+			beat := *m.lastBeats.latest
 			beat.Urgent = true
 			bundle = append(bundle, &beat)
 		}
@@ -107,7 +109,7 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 		t.forwardAck(from, b)
 		return
 	}
-	if m := t.members[b.Runtime]; m != nil && m.key == b.Key && !m.pulse.isNews(b) {
+	if m := t.members[b.Runtime]; m != nil && m.r.Key == b.Key && !m.lastBeats.isNews(b) {
 		m.noteRoute(from, b)
 		t.correctCount(m, from, b)
 		return
@@ -127,14 +129,15 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 	if m == nil {
 		return
 	}
-	urgent := b.Urgent || !t.Heard(m)
-	if b.Count > m.pulse.count {
-		m.pulse.count = b.Count
-		t.hear(m, report.Clock, find(report.Marks, m.name).Mark)
+	urgent := b.Urgent || !m.r.Heard()
+	if b.Count > m.lastBeats.count {
+		m.lastBeats.count = b.Count
+		t.hear(m, report.Clock, report.Marks)
 		t.Observe(report.Stamp)
 		t.takeMarks(m, neighbour, report.Marks)
-	} else if head := find(report.Marks, m.name); neighbour != nil && head.Mark.After(neighbour.has[m.name]) {
-		// The ack that overtook this beat was a twin's.
+	} else if head := roster.PositionOf(report.Marks, m.name); neighbour != nil && head.Mark.After(neighbour.has[m.name]) {
+		// A copy of m's directory runs too, and its ack overtook this beat. The
+		// neighbour's own head must still count, or its journal is never fetched.
 		t.offer(neighbour, m, head)
 	}
 	if b.To == "" {
@@ -150,7 +153,7 @@ func (t *Tracker) takeOwnBeat(b *proto.Beat) {
 		return
 	}
 	if b.Count >= t.beats.count {
-		// Counting on in step with a copy would leave one of the two unheard.
+		// Others ignore a count that they have seen, so ours must pass this one.
 		t.beats.count = b.Count + 1
 		t.beatSoon()
 	}
@@ -162,13 +165,13 @@ func (t *Tracker) takeOwnBeat(b *proto.Beat) {
 // correctCount answers an old beat with the latest, if its runtime may have lost
 // its counter or share it with a copy. It would otherwise never be heard again.
 func (t *Tracker) correctCount(m *Member, from *link, b *proto.Beat) {
-	latest := m.pulse.latest
-	if b.To == "" && (from.peer == m.name || !t.Heard(m)) && !bytes.Equal(b.Report, latest.Report) {
+	latest := m.lastBeats.latest
+	if b.To == "" && (from.peer == m.name || !m.r.Heard()) && !bytes.Equal(b.Report, latest.Report) {
 		t.sendBundle([]*proto.Beat{latest}, from.id)
 	}
 }
 
-func (p *pulse) isNews(b *proto.Beat) bool {
+func (p *lastBeats) isNews(b *proto.Beat) bool {
 	if b.To != "" {
 		return b.Count > p.count
 	}
@@ -177,16 +180,16 @@ func (p *pulse) isNews(b *proto.Beat) bool {
 
 // takeBroadcast keeps a beat to everyone, and queues it to be passed on.
 func (t *Tracker) takeBroadcast(m *Member, b *proto.Beat, report *proto.Report, urgent bool) {
-	if m.pulse.latest != nil {
-		m.pulse.previous = m.pulse.latest.Count
+	if m.lastBeats.latest != nil {
+		m.lastBeats.previous = m.lastBeats.latest.Count
 	}
-	m.announced = announced{latest: find(report.Marks, m.name).Mark, due: m.announced.latest}
-	m.version, m.features = report.Version[:min(len(report.Version), maxVersionBytes)], report.Features
+	m.r.Announced = roster.Announced{Latest: roster.PositionOf(report.Marks, m.name).Mark, Due: m.r.Announced.Latest}
+	m.r.Version, m.r.Features = report.Version[:min(len(report.Version), maxVersionBytes)], report.Features
 	onward := *b
 	onward.Hops, onward.Urgent = b.Hops+1, urgent
-	m.pulse.latest, m.pulse.neighbours = &onward, report.Neighbours
-	if addresses := report.Addresses[:min(len(report.Addresses), maxAddresses)]; !slices.Equal(m.addresses, addresses) {
-		m.addresses, t.rosterDirty = addresses, true
+	m.lastBeats.latest, m.lastBeats.neighbours = &onward, report.Neighbours
+	if addresses := report.Addresses[:min(len(report.Addresses), maxAddresses)]; !slices.Equal(m.r.Addresses, addresses) {
+		m.r.Addresses, t.rosterDirty = addresses, true
 	}
 	if !slices.ContainsFunc(t.links, func(l *link) bool { return t.needsRelay(m, l) }) {
 		return
@@ -196,7 +199,7 @@ func (t *Tracker) takeBroadcast(m *Member, b *proto.Beat, report *proto.Report, 
 		q.relayAt = t.now.Mono + bundleFor
 	}
 	if urgent {
-		q.relayAt, t.steerAt = t.now.Mono, t.now.Mono
+		q.relayAt, t.chooseAt = t.now.Mono, t.now.Mono
 	}
 	if !slices.Contains(q.relays, m) {
 		q.relays = append(q.relays, m)
@@ -205,7 +208,7 @@ func (t *Tracker) takeBroadcast(m *Member, b *proto.Beat, report *proto.Report, 
 
 // needsRelay reports whether the peer on l may lack m's latest beat.
 func (t *Tracker) needsRelay(m *Member, l *link) bool {
-	latest := m.pulse.latest
+	latest := m.lastBeats.latest
 	return latest != nil && l.peer != m.name && t.relaysBetween(m, l) &&
 		!slices.ContainsFunc(m.routes, func(r route) bool { return r.link == l && r.count == latest.Count })
 }
@@ -215,7 +218,7 @@ func (t *Tracker) needsRelay(m *Member, l *link) bool {
 // Two runtimes on a hub are about to link. If they do not, only the first by name
 // of those who reach both steps in: a slow hub would not survive help from all.
 func (t *Tracker) relaysBetween(m *Member, l *link) bool {
-	if slices.Contains(m.pulse.neighbours, l.peer) {
+	if slices.Contains(m.lastBeats.neighbours, l.peer) {
 		return false
 	}
 	onHub := slices.IndexFunc(m.routes, func(r route) bool { return r.link.kind == proto.LinkHub && r.link.peer == m.name })
@@ -226,8 +229,8 @@ func (t *Tracker) relaysBetween(m *Member, l *link) bool {
 	if peer == nil || t.now.Mono < max(l.upAt, m.routes[onHub].link.upAt)+meetFor {
 		return false
 	}
-	return !slices.ContainsFunc(m.pulse.neighbours, func(other string) bool {
-		return other < t.Name && slices.Contains(peer.pulse.neighbours, other)
+	return !slices.ContainsFunc(m.lastBeats.neighbours, func(other string) bool {
+		return other < t.Name && slices.Contains(peer.lastBeats.neighbours, other)
 	})
 }
 
@@ -256,7 +259,7 @@ func (t *Tracker) route(m *Member) *link {
 	}
 	var best route
 	for _, r := range m.routes {
-		if r.count >= m.pulse.previous && (best.link == nil || r.hops < best.hops || r.hops == best.hops && r.link == m.intake.source) {
+		if r.count >= m.lastBeats.previous && (best.link == nil || r.hops < best.hops || r.hops == best.hops && r.link == m.intake.source) {
 			best = r
 		}
 	}
@@ -298,7 +301,7 @@ func (t *Tracker) sendBeats() {
 			continue
 		}
 		m.ackDue = false
-		if l := t.toward(m); l != nil && t.Heard(m) {
+		if l := t.toward(m); l != nil && m.r.Heard() {
 			if ack == nil {
 				ack = t.newBeat(&proto.Report{})
 			}
@@ -355,7 +358,7 @@ func (t *Tracker) relay() {
 		var content []byte
 		for i, m := range t.beats.relays {
 			if t.needsRelay(m, l) {
-				bundle, content = append(bundle, m.pulse.latest), binary.AppendUvarint(content, uint64(i))
+				bundle, content = append(bundle, m.lastBeats.latest), binary.AppendUvarint(content, uint64(i))
 			}
 		}
 		g := byContent[string(content)]

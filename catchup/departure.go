@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -13,8 +14,8 @@ import (
 // not change.
 const departedResend = 5 * time.Second
 
-// departedDigest stands in a beat for the list of the departed, which would
-// otherwise make every ack as long as the mesh's history of CI jobs.
+// departedDigest is a hash of the list of the departed. Beats carry the hash,
+// because the list grows with every CI job.
 type departedDigest struct {
 	sum   uint64
 	stale bool
@@ -36,75 +37,66 @@ func (t *Tracker) Depart(name string, d proto.Departure) {
 	t.depart(t.members[name], d)
 }
 
-// depart merges a departure. Those at one mark merge alike in any order.
 func (t *Tracker) depart(m *Member, d proto.Departure) {
-	t.learn(m, d.Mark)
-	if m.known.After(d.Mark) {
+	if t.learn(m, d.Mark); !m.r.Depart(d) {
 		return
 	}
-	if old := m.departure; old != nil {
-		d = proto.Departure{Mark: old.Mark, Forgotten: old.Forgotten && d.Forgotten, Spent: old.Spent || d.Spent}
-		if d == *old {
-			return
-		}
-	} else {
-		m.departedAt, m.since = t.now.Mono, t.now.Wall
-	}
-	m.departure = &d
-	if d.Spent && m.folded.Bare && !m.intake.busy() {
-		t.entomb(m, d.Mark)
+	if m.r.Departure.Spent && m.r.Folded.Bare && !m.intake.busy() {
+		t.keepMarkOnly(m, m.r.Departure.Mark)
 	}
 	t.departuresChanged()
 }
 
+// takeDeparted takes a neighbour's list of the departed.
+func (t *Tracker) takeDeparted(from *link, list []*proto.Position) {
+	for _, p := range list {
+		t.takePosition(from, p)
+	}
+	if r := t.peers.Get(from.peer); r != nil && !r.Features.Has(proto.FeatureForgottenLeases) {
+		// Its beats do not say which of the forgotten still hold leases, so any may.
+		r.Acks.Forgotten = slices.DeleteFunc(slices.Clone(list), func(p *proto.Position) bool {
+			return p.Departure == nil || !p.Departure.Forgotten || p.Departure.Spent
+		})
+	}
+}
+
 // survives reports whether anything of m's journal beyond mark can still be had.
-// An entry that was heard of, and then went down with its writer, must not keep
-// a runtime a member here that has departed for everyone else.
+// Suppose that we heard of a later entry, and its writer died before anyone stored
+// it. That must not keep m a member here when it has departed for everyone else.
 func (t *Tracker) survives(m *Member, mark proto.Mark) bool {
-	if t.Heard(m) || m.folded.Mark.After(mark) || m.intake.tip.After(mark) || m.departure != nil {
+	if m.r.Heard() || m.r.Folded.Mark.After(mark) || m.intake.tip.After(mark) || m.r.Departure != nil {
 		return true
 	}
 	for _, other := range t.active {
-		if p := find(other.acks.marks, m.name); other != m && p != nil && p.Mark.After(mark) {
+		if p := roster.PositionOf(other.r.Acks.Marks, m.name); other != m && p != nil && p.Mark.After(mark) {
 			return true
 		}
 	}
 	return false
 }
 
-// entomb keeps nothing of m's journal but its last mark.
-func (t *Tracker) entomb(m *Member, last proto.Mark) {
-	m.folded = proto.Position{Runtime: m.name, Key: m.key, Mark: last, Bare: true}
-	m.acked, m.owed = m.folded, nil
+// keepMarkOnly keeps nothing of m's journal but its last mark.
+func (t *Tracker) keepMarkOnly(m *Member, last proto.Mark) {
+	m.r.KeepMarkOnly(last)
+	m.acked, m.held = m.r.Folded, nil
 	m.intake = intake{source: m.intake.source}
 	m.ackDue = true
 }
 
 func (t *Tracker) departuresChanged() {
-	t.departed.stale, t.rosterDirty, t.steerAt = true, true, t.now.Mono
+	t.departed.stale, t.rosterDirty, t.chooseAt = true, true, t.now.Mono
 }
 
 // Exhausted reports whether m has departed, and all of its journal that can be
 // had is folded. Its last entries may have gone down with it.
-func (t *Tracker) Exhausted(m *Member) bool {
-	if t.IsMember(m) {
-		return false
-	}
-	return m.Level() || !m.intake.busy() && len(t.ahead(m)) == 0 && t.now.Mono-m.departedAt >= proto.AwayAfter
-}
+func (t *Tracker) Exhausted(m *Member) bool { return m.r.Exhausted(t.fetching(m)) }
 
-// Retired returns the departed runtimes whose replicas have served their time.
-// That is cut short for one that is behind a spent journal which no neighbour
-// can serve, since it will never show the end.
+func (t *Tracker) fetching(m *Member) bool { return m.intake.busy() || len(t.ahead(m)) > 0 }
+
+// Retired returns the runtimes whose replicas have been kept for long enough.
 func (t *Tracker) Retired(retention time.Duration) (retired []*Member) {
 	for _, m := range t.members {
-		if m.folded.Bare || m.intake.busy() {
-			continue
-		}
-		// It came back after others had deleted its journal, and went silent
-		// before anyone had that again. Our replica is no newer than its departure.
-		outdated := m.departure == nil && !m.folded.Mark.After(m.buried) && t.Away(m) && len(t.links) > 0 && len(t.ahead(m)) == 0
-		if outdated || t.Exhausted(m) && (m.departure.Spent && !m.Level() || t.now.Wall.Sub(m.since) >= retention) {
+		if !m.r.Folded.Bare && !m.intake.busy() && m.r.Retired(retention, t.fetching(m)) {
 			retired = append(retired, m)
 		}
 	}
@@ -115,11 +107,7 @@ func (t *Tracker) Retired(retention time.Duration) (retired []*Member) {
 // Drop deletes a retired runtime's replica. Its last mark stays, so that a stale
 // peer cannot bring the journal back.
 func (t *Tracker) Drop(m *Member) {
-	last := m.buried
-	if d := m.departure; d != nil {
-		last, m.departure = d.Mark, &proto.Departure{Mark: d.Mark, Forgotten: d.Forgotten, Spent: true}
-	}
-	t.entomb(m, last)
+	t.keepMarkOnly(m, m.r.Retire())
 	m.intake.store = &Store{Runtime: m.name, Op: Drop}
 	t.activate(m)
 	t.departuresChanged()
@@ -131,10 +119,11 @@ func (t *Tracker) evictDeparted() {
 	if len(t.members)-len(t.active) <= proto.MaxDeparted {
 		return
 	}
-	tombs := slices.DeleteFunc(t.Runtimes(), func(m *Member) bool { return !m.folded.Bare || slices.Contains(t.active, m) })
-	slices.SortStableFunc(tombs, func(a, b *Member) int { return cmp.Compare(a.known.Epoch, b.known.Epoch) })
-	for _, m := range tombs[:max(0, len(tombs)-proto.MaxDeparted)] {
+	marks := slices.DeleteFunc(t.Runtimes(), func(m *Member) bool { return !m.r.Folded.Bare || slices.Contains(t.active, m) })
+	slices.SortStableFunc(marks, func(a, b *Member) int { return cmp.Compare(a.r.Known.Epoch, b.r.Known.Epoch) })
+	for _, m := range marks[:max(0, len(marks)-proto.MaxDeparted)] {
 		delete(t.members, m.name)
+		t.peers.Remove(m.r)
 		for _, l := range t.links {
 			delete(l.has, m.name)
 		}
@@ -147,7 +136,7 @@ func (t *Tracker) departedPositions() (positions proto.List[proto.Position]) {
 		positions = append(positions, &own)
 	}
 	for _, m := range t.Runtimes() {
-		if m.departure != nil {
+		if m.r.Departure != nil {
 			positions = append(positions, t.position(m))
 		}
 	}
@@ -175,7 +164,3 @@ func (t *Tracker) compareDeparted(l *link, theirs uint64) {
 	l.outbox.Departed = t.departedPositions()
 	l.departedSent = departedSent{ours, theirs, t.now.Mono}
 }
-
-// Outlived reports whether another runtime has deleted m's journal at a mark
-// beyond our replica.
-func (m *Member) Outlived() bool { return m.buried.After(m.folded.Mark) }

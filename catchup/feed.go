@@ -39,8 +39,8 @@ func (t *Tracker) head(runtime string) proto.Mark {
 	if runtime == t.Name {
 		return t.own.position.Mark
 	}
-	if m := t.members[runtime]; m != nil && !m.folded.Bare {
-		return m.folded.Mark
+	if m := t.members[runtime]; m != nil && !m.r.Folded.Bare {
+		return m.r.Folded.Mark
 	}
 	return proto.Mark{}
 }

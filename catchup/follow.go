@@ -25,13 +25,13 @@ func (t *Tracker) offer(l *link, m *Member, p *proto.Position) {
 	l.has[m.name] = p.Mark
 	if m.intake.source == nil && m.lacks(p.Mark) {
 		t.activate(m)
-		t.steerAt = t.now.Mono
+		t.chooseAt = t.now.Mono
 	}
 }
 
 // lacks reports whether a journal that reaches mark has entries to fetch.
 func (m *Member) lacks(mark proto.Mark) bool {
-	return mark.After(m.intake.tip) && mark.After(m.folded.Mark)
+	return mark.After(m.intake.tip) && mark.After(m.r.Folded.Mark)
 }
 
 // ahead returns the links whose peers have more of m's journal.
@@ -44,15 +44,16 @@ func (t *Tracker) ahead(m *Member) (links []*link) {
 	return links
 }
 
-// steer gives each journal its one source, so that an entry crosses into this
+// chooseSources gives each journal its one source, so that an entry crosses into this
 // runtime about once whatever the topology, and retires the members that need
 // no further attention.
-func (t *Tracker) steer() {
-	t.steerAt = t.now.Mono + proto.BeatInterval
+func (t *Tracker) chooseSources() {
+	t.chooseAt = t.now.Mono + proto.BeatInterval
 	t.active = slices.DeleteFunc(t.active, func(m *Member) bool {
 		t.chooseSource(m)
-		return m.departure != nil && !t.Heard(m) && m.intake.source == nil && !m.intake.busy() && len(m.owed) == 0 && !m.MayHoldLeases()
+		return !m.r.Matters() && m.intake.source == nil && !m.intake.busy() && len(m.held) == 0
 	})
+	t.peers.Tidy()
 	t.evictDeparted()
 }
 
@@ -61,7 +62,7 @@ func (t *Tracker) chooseSource(m *Member) {
 	if len(ahead) == 0 {
 		// Nobody has more, so the next entry comes soonest along the route.
 		in.stallAt, in.stalls = 0, 0
-		if m.departure != nil && !t.Heard(m) {
+		if m.r.Departure != nil && !m.r.Heard() {
 			nearest = nil
 		}
 		if in.source != nearest {
@@ -69,7 +70,7 @@ func (t *Tracker) chooseSource(m *Member) {
 		}
 		return
 	}
-	// A twin may keep a source busy with an epoch that is already superseded.
+	// A copy of a directory may keep its neighbour sending an epoch that is superseded.
 	newest := slices.MaxFunc(ahead, func(a, b *link) int { return cmp.Compare(a.has[m.name].Epoch, b.has[m.name].Epoch) })
 	switch {
 	case in.source == nil && slices.Contains(ahead, nearest):
@@ -82,7 +83,7 @@ func (t *Tracker) chooseSource(m *Member) {
 	if in.stallAt == 0 || t.stalled(in) {
 		in.stallAt = t.now.Mono + in.stallPause()
 	}
-	t.steerAt = min(t.steerAt, in.stallAt+in.source.patience)
+	t.chooseAt = min(t.chooseAt, in.stallAt+in.source.patience)
 }
 
 func (in *intake) stallPause() time.Duration { return stallAfter << max(0, in.stalls-1) }

@@ -47,7 +47,6 @@ type intake struct {
 	issued  bool
 	retryAt time.Duration
 
-	forked bool
 	// rejection says what was wrong with the last bad run, and rejected who sent it.
 	rejection, rejected string
 }
@@ -62,7 +61,7 @@ func (m *Member) storable() bool {
 		return false
 	}
 	last := q[len(q)-1]
-	return !m.intake.rebase || last.Base >= q[0].Seq && last.Mark().After(m.folded.Mark)
+	return !m.intake.rebase || last.Base >= q[0].Seq && last.Mark().After(m.r.Folded.Mark)
 }
 
 // room returns how many more bytes may be queued, or by how many the queue is over.
@@ -89,7 +88,7 @@ func (t *Tracker) takeSlice(from *link, s *proto.Slice) {
 	case s.Offset < have:
 		return
 	case s.Offset > have:
-		t.noteGap(in)
+		t.noteGap(m)
 		return
 	}
 	in.partial.Bytes, in.stallAt, in.stalls = append(in.partial.Bytes, s.Bytes...), 0, 0
@@ -100,8 +99,9 @@ func (t *Tracker) takeSlice(from *link, s *proto.Slice) {
 }
 
 // noteGap has the source asked again, because something that it sent was lost.
-func (t *Tracker) noteGap(in *intake) {
-	in.askAgain = in.askAgain || !in.forked && t.now.Mono-in.askedAt >= gapPause
+func (t *Tracker) noteGap(m *Member) {
+	in := &m.intake
+	in.askAgain = in.askAgain || !m.r.Forked && t.now.Mono-in.askedAt >= gapPause
 }
 
 func (t *Tracker) takeRun(from *link, run *proto.Run) {
@@ -129,7 +129,7 @@ func (t *Tracker) takeRun(from *link, run *proto.Run) {
 	}
 	fresh := slices.IndexFunc(entries, func(e *proto.Sealed) bool { return e.Mark().After(in.tip) })
 	if fresh >= 0 && !t.enqueue(m, entries[fresh:], run.Rebase && fresh == 0) {
-		t.noteGap(in)
+		t.noteGap(m)
 		return
 	}
 	in.askAgain, in.moreQueued = in.askAgain || run.More && from == in.source, run.Queued
@@ -143,7 +143,7 @@ func (t *Tracker) verify(m *Member, run *proto.Run) ([]*proto.Sealed, error) {
 	}
 	for i, e := range entries {
 		switch {
-		case e.Mesh != t.Mesh || e.Runtime != m.name || e.Key != m.key:
+		case e.Mesh != t.Mesh || e.Runtime != m.name || e.Key != m.r.Key:
 			return nil, fmt.Errorf("entry %d is of another mesh, runtime or key", e.Seq)
 		case i > 0 && !e.Follows(entries[i-1].Mark()):
 			return nil, fmt.Errorf("entry %d does not follow the one before", e.Seq)
@@ -164,7 +164,7 @@ func (t *Tracker) enqueue(m *Member, entries []*proto.Sealed, rebase bool) bool 
 		t.noteFork(m)
 		return false
 	case rebase && first.BeginsCheckpoint():
-		if m.folded.Bare && m.departure != nil && m.departure.Spent && !entries[len(entries)-1].Mark().After(m.departure.Mark) {
+		if m.r.Folded.Bare && m.r.Departure != nil && m.r.Departure.Spent && !entries[len(entries)-1].Mark().After(m.r.Departure.Mark) {
 			return true
 		}
 		in.queue, in.bytes, in.rebase = nil, 0, true
@@ -193,7 +193,7 @@ func (t *Tracker) storeNext(m *Member) {
 		if t.now.Mono >= in.retryAt {
 			in.issued, t.out.Stores = true, append(t.out.Stores, *in.store)
 		} else {
-			t.steerAt = min(t.steerAt, in.retryAt)
+			t.chooseAt = min(t.chooseAt, in.retryAt)
 		}
 	}
 	if in.askAgain && in.source != nil && !in.full() {
@@ -205,10 +205,10 @@ func (t *Tracker) storeNext(m *Member) {
 // history of the same epoch, and empties it if so.
 func (t *Tracker) rejectFork(m *Member) bool {
 	in := &m.intake
-	if !in.rebase || m.folded.Bare || in.tip.Epoch != m.folded.Mark.Epoch || t.Contradicts == nil || !t.Contradicts(in.queue) {
+	if !in.rebase || m.r.Folded.Bare || in.tip.Epoch != m.r.Folded.Mark.Epoch || t.Contradicts == nil || !t.Contradicts(in.queue) {
 		return false
 	}
-	in.queue, in.bytes, in.rebase, in.tip = nil, 0, false, m.folded.Mark
+	in.queue, in.bytes, in.rebase, in.tip = nil, 0, false, m.r.Folded.Mark
 	t.noteFork(m)
 	return true
 }
@@ -233,14 +233,11 @@ func (t *Tracker) Stored(runtime string) Store {
 func (t *Tracker) Folded(entries []*proto.Sealed, header proto.Header, stamp proto.Stamp) {
 	last := entries[len(entries)-1]
 	m := t.members[last.Runtime]
-	if last.Epoch != m.folded.Mark.Epoch {
-		m.intake.forked = false
-	}
-	m.folded, m.leasesOver = positionOf(last, header), false
-	t.learn(m, m.folded.Mark)
+	m.r.Fold(positionOf(last, header))
+	t.learn(m, m.r.Folded.Mark)
 	m.confirm()
 	wasDue := m.ackDue
-	t.oweAck(m, stamp)
+	t.holdAck(m, stamp)
 	// An ack for each small run would take much of a thin link. The last run gets one,
 	// and until then our routine beats carry the mark.
 	m.ackDue = wasDue || m.ackDue && !m.intake.moreQueued

@@ -1,6 +1,9 @@
 package catchup
 
-import "github.com/meshd/meshd/proto"
+import (
+	"github.com/meshd/meshd/internal/roster"
+	"github.com/meshd/meshd/proto"
+)
 
 // recentEntries is how many of our last entries an ack can be checked against.
 // An older mark confirms nothing that a round could still be waiting for.
@@ -21,7 +24,7 @@ type recentEntry struct {
 	stamp proto.Stamp
 }
 
-// Hearsay is what others say of this runtime that it has to act on.
+// Hearsay is what other runtimes report about this one, where it has to act.
 type Hearsay struct {
 	// Diverged is a copy of our journal that ours does not contain.
 	Diverged *proto.Position
@@ -78,7 +81,7 @@ func (t *Tracker) Committed(entries []*proto.Sealed, header proto.Header, spent 
 	}
 	t.push(t.Name, entries)
 	for _, m := range t.active {
-		t.payAcks(m)
+		t.releaseAcks(m)
 	}
 }
 
@@ -98,9 +101,10 @@ func (o *own) contradicts(mark proto.Mark) bool {
 	return remembered && entry.hash != mark.Hash
 }
 
-// compareTwin checks the head of one who speaks with our name and key.
+// compareTwin checks the marks of a process that has our name and key, as a copy of
+// our directory does.
 func (t *Tracker) compareTwin(marks []*proto.Position) {
-	if p := find(marks, t.Name); p != nil {
+	if p := roster.PositionOf(marks, t.Name); p != nil {
 		t.compareOwn(p)
 	}
 }

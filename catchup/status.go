@@ -4,27 +4,29 @@ import (
 	"time"
 
 	"github.com/meshd/meshd/internal/doctor"
+	"github.com/meshd/meshd/internal/roster"
+	"github.com/meshd/meshd/internal/round"
 	"github.com/meshd/meshd/proto"
 )
 
 // Status returns m's row in a state reply, as far as this package knows it.
 func (t *Tracker) Status(m *Member) proto.Runtime {
-	mark := m.folded.Mark
-	row := proto.Runtime{Name: m.name, State: proto.StateAway, Version: m.version, Epoch: mark.Epoch, Seq: mark.Seq, Missing: distance(mark, m.known)}
-	if m.heardWall != 0 {
-		row.LastHeard = m.heardWall.Time()
+	mark := m.r.Folded.Mark
+	row := proto.Runtime{Name: m.name, State: proto.StateAway, Version: m.r.Version, Epoch: mark.Epoch, Seq: mark.Seq, Missing: roster.Distance(mark, m.r.Known)}
+	if m.r.LastHeard != 0 {
+		row.LastHeard = m.r.LastHeard.Time()
 	}
 	switch {
-	case !t.IsMember(m) && m.departure.Forgotten:
+	case !m.r.IsMember() && m.r.Departure.Forgotten:
 		row.State = proto.StateForgotten
 		return row
-	case !t.IsMember(m):
+	case !m.r.IsMember():
 		row.State = proto.StateLeft
 		return row
-	case t.Heard(m):
+	case m.r.Heard():
 		row.State, row.Via = proto.StateLinked, via(m, t.route(m))
 	}
-	row.Behind = t.behind(m)
+	row.Behind = m.r.Behind(t.own.position.Mark)
 	return row
 }
 
@@ -45,11 +47,11 @@ func (t *Tracker) Findings(m *Member) (findings []proto.Finding) {
 	add := func(problem doctor.Problem, format string, args ...any) {
 		findings = append(findings, problem.On(m.name, format, args...))
 	}
-	away := t.Away(m)
+	away := m.r.Away()
 	if away {
 		add(doctor.MemberAway, "%s is away, so claims are granted without it, and those that require all are refused", m.name)
 	}
-	if behind := t.behind(m); behind > 0 && !t.awaited(m, false) {
+	if behind := m.r.Behind(t.own.position.Mark); behind > 0 && !round.Linked.Awaits(m.r) {
 		problem := doctor.UnseenWhileHeard
 		if away {
 			problem = doctor.UnseenWhileAway
@@ -57,23 +59,23 @@ func (t *Tracker) Findings(m *Member) (findings []proto.Finding) {
 		add(problem, "%s has not acked the last %d entries of this runtime's journal", m.name, behind)
 	}
 	// A beat's time on the way counts as skew, so small values mean nothing.
-	if skew := m.skew.Abs(); t.Heard(m) && skew >= proto.MaxClockSkew/6 {
+	if skew := m.r.Skew.Abs(); m.r.Heard() && skew >= proto.MaxClockSkew/6 {
 		problem, direction := doctor.ClockDrifts, "ahead of"
 		if skew >= proto.MaxClockSkew {
 			problem = doctor.ClockWrong
 		}
-		if m.skew < 0 {
+		if m.r.Skew < 0 {
 			direction = "behind"
 		}
 		add(problem, "the clock of %s is %v %s this one", m.name, skew.Round(time.Second), direction)
 	}
-	if m.contested {
+	if m.r.NameShared {
 		add(doctor.NameShared, "two runtimes with different keys call themselves %s; only the first is followed here", m.name)
 	}
 	if in := &m.intake; in.rejection != "" {
 		add(doctor.EntryRejected, "%s passed on entries of %s that do not verify: %s", in.rejected, m.name, in.rejection)
 	}
-	if !away && m.Lacks(proto.FeatureForgottenLeases|proto.FeatureShortWaits) {
+	if !away && m.r.Lacks(proto.FeatureForgottenLeases|proto.FeatureShortWaits) {
 		add(doctor.OlderRelease, "%s runs the first release: it may grant paths while it catches up, and if it dies its waiters block for their whole ttl", m.name)
 	}
 	return findings

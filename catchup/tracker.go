@@ -1,10 +1,11 @@
-// Package catchup keeps replicas level with their journals. It knows who the
-// members are, who is heard and over which link, what to fetch from whom, what
-// to push to whom, and who has acked what.
+// Package catchup keeps replicas level with their journals. It owns beats, routes
+// and acks, what to fetch from whom, and what to push to whom. What it learns of
+// other runtimes goes into a roster, which says who is a member.
 //
-// It never looks inside events, and it is pure: time comes in through
-// [Tracker.Advance], and what must be stored, read or sent goes out through
-// [Tracker.Flush]. Frames may be lost, repeated or reordered.
+// It reads the stamps of our own events and the headers of checkpoints, and leaves
+// what events mean to others. It is pure: time comes in through [Tracker.Advance],
+// and what must be stored, read or sent goes out through [Tracker.Flush]. Frames
+// may be lost, repeated or reordered.
 package catchup
 
 import (
@@ -12,12 +13,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/proto"
 )
-
-// grace is how long after a start or a wake nobody is away, so that links have
-// time to come up before anything is decided without them.
-const grace = 2 * time.Second
 
 // Config is what a [Tracker] needs to know of its own runtime.
 type Config struct {
@@ -35,17 +33,16 @@ type Config struct {
 // Tracker is one runtime's view of the others and of its links to them.
 type Tracker struct {
 	Config
-	// Contradicts, if set, reports whether a later checkpoint cannot have come
-	// from the history that is folded here. It stands in for the hash chain where
-	// the entries between are trimmed.
+	// Contradicts, if set, reports whether a later checkpoint cannot have come from the
+	// history that is folded here. It is asked when the entries in between are trimmed,
+	// so that the hash chain cannot be checked.
 	Contradicts func(checkpoint []*proto.Sealed) bool
-	// Owes, if set, reports whether a runtime's replica holds a message that a
-	// session here has yet to acknowledge. No heir's journal replaces it until then.
+	// Owes, if set, reports whether a runtime's replica holds a message that a session
+	// here has yet to acknowledge. Until then no other key takes that runtime's name.
 	Owes func(runtime string) bool
 
-	now        proto.Now
-	graceUntil time.Duration
-	paused     bool
+	now   proto.Now
+	peers *roster.Roster
 
 	own     own
 	members map[string]*Member
@@ -56,8 +53,8 @@ type Tracker struct {
 
 	beats    beats
 	departed departedDigest
-	// steerAt is when the sources of the journals are next looked over.
-	steerAt     time.Duration
+	// chooseAt is when the sources of the journals are next looked over.
+	chooseAt    time.Duration
 	rosterDirty bool
 	out         Output
 }
@@ -126,77 +123,41 @@ type Send struct {
 
 // New returns the tracker of a runtime that has just started.
 func New(config Config, now proto.Now) *Tracker {
-	t := &Tracker{Config: config, now: now, members: map[string]*Member{}}
+	t := &Tracker{Config: config, now: now, peers: roster.New(config.Name, config.Signer.Key(), now), members: map[string]*Member{}}
 	t.own.position = proto.Position{Runtime: config.Name, Key: config.Signer.Key()}
 	t.beats.count = config.BeatCount
-	t.Woke()
 	return t
 }
 
 // Advance sets the time for the calls that follow.
-func (t *Tracker) Advance(now proto.Now) { t.now = now }
+func (t *Tracker) Advance(now proto.Now) { t.now, t.peers.Now = now, now }
 
-// Woke says that the process has not been running, so that the silence of
-// others means nothing yet.
-func (t *Tracker) Woke() { t.graceUntil = t.now.Mono + grace }
-
-// SetPaused records whether links are paused.
-func (t *Tracker) SetPaused(paused bool) { t.paused = paused }
-
-// Active reports whether a link is ready, and if not, why.
-func (t *Tracker) Active() (bool, proto.Inactivity) {
-	switch {
-	case len(t.links) > 0:
-		return true, ""
-	case t.paused:
-		return false, proto.Paused
-	case t.Alone():
-		return false, proto.Alone
-	}
-	return false, proto.NoLink
-}
+// Roster returns what is known of the other runtimes, for meshd's own packages.
+func (t *Tracker) Roster() *roster.Roster { return t.peers }
 
 // Greeting returns what this runtime says of itself at the gate.
 func (t *Tracker) Greeting() proto.Greeting {
 	return proto.Greeting{Runtime: t.Name, Key: t.own.position.Key, Clock: t.now.Wall, Marks: t.positions(), Features: proto.KnownFeatures}
 }
 
-// Admit says why a link with the greeting's runtime must be refused, if it must.
-func (t *Tracker) Admit(g *proto.Greeting) *proto.Error {
-	taken := g.Runtime == t.Name && g.Key != t.own.position.Key
-	m := t.members[g.Runtime]
-	if m != nil && m.key != (proto.Key{}) && m.key != g.Key && m.departure == nil {
-		p := find(g.Marks, g.Runtime)
-		taken = p == nil || !m.yieldsNameTo(p)
-	}
-	switch {
-	case taken:
-		return proto.Errorf(proto.NameTaken, "the name %s belongs to another runtime; start with another --name "+
-			"in a new data directory, or, if that runtime is gone for good, run `meshd forget %[1]s` on a member", g.Runtime)
-	case m == nil && t.Full():
-		return proto.Errorf(proto.Overloaded, "the mesh has %d members, the most it may have; run `meshd forget` on a member for those that are gone", proto.MaxMembers)
-	}
-	return nil
-}
-
 // LinkUp takes a link that has passed the gate.
 func (t *Tracker) LinkUp(id proto.LinkID, kind proto.LinkKind, g *proto.Greeting) {
 	l := &link{id: id, kind: kind, peer: g.Runtime, upAt: t.now.Mono, has: map[string]proto.Mark{}, feeds: map[string]*feed{}}
 	at, _ := slices.BinarySearchFunc(t.links, id, func(l *link, id proto.LinkID) int { return cmp.Compare(l.id, id) })
-	t.links = slices.Insert(t.links, at, l)
+	t.links, t.peers.Linked = slices.Insert(t.links, at, l), true
 
-	// This list is taken before the greeting can hand a departed name to the
-	// peer, which learns from it that it is an heir.
+	// The peer may have the name of a departed runtime, and learns that from this
+	// list. So the list is made before the greeting gives the name to the peer's key.
 	l.outbox.Departed = t.departedPositions()
 	if g.Runtime == t.Name {
 		t.compareTwin(g.Marks)
 	} else if m := t.identify(g.Runtime, g.Key, g.Marks); m != nil {
-		m.features = g.Features
-		t.hear(m, g.Clock, find(g.Marks, m.name).Mark)
+		m.r.Features = g.Features
+		t.hear(m, g.Clock, g.Marks)
 		t.takeMarks(m, l, g.Marks)
 	}
 	t.introduce(l)
-	t.steerAt = t.now.Mono
+	t.chooseAt = t.now.Mono
 }
 
 // Reached returns the members that a link is the way to.
@@ -216,6 +177,7 @@ func (t *Tracker) LinkDown(id proto.LinkID) {
 		return
 	}
 	t.links = slices.DeleteFunc(t.links, func(other *link) bool { return other == l })
+	t.peers.Linked = len(t.links) > 0
 	for _, m := range t.members {
 		m.routes = slices.DeleteFunc(m.routes, func(r route) bool { return r.link == l })
 		if m.intake.source == l {
@@ -223,7 +185,7 @@ func (t *Tracker) LinkDown(id proto.LinkID) {
 		}
 	}
 	t.beatSoon()
-	t.steerAt = t.now.Mono
+	t.chooseAt = t.now.Mono
 }
 
 func (t *Tracker) link(id proto.LinkID) *link {
@@ -260,8 +222,8 @@ func (t *Tracker) Receive(id proto.LinkID, f *proto.Frame) {
 
 // Flush returns what has to be done now, and when to call again at the latest.
 func (t *Tracker) Flush() (out Output, next time.Duration) {
-	if t.now.Mono >= t.steerAt {
-		t.steer()
+	if t.now.Mono >= t.chooseAt {
+		t.chooseSources()
 	}
 	for _, m := range t.active {
 		t.storeNext(m)
@@ -275,23 +237,14 @@ func (t *Tracker) Flush() (out Output, next time.Duration) {
 		t.sendQueued(l)
 	}
 	if t.rosterDirty {
-		t.out.Roster, t.rosterDirty = t.roster(), false
+		t.out.Roster, t.rosterDirty = t.rosterToSave(), false
 	}
 	out, t.out = t.out, Output{}
-	return out, min(t.steerAt, t.beats.next())
+	return out, min(t.chooseAt, t.beats.next())
 }
 
 func (t *Tracker) send(f *proto.Frame, links ...proto.LinkID) {
 	if len(links) > 0 {
 		t.out.Sends = append(t.out.Sends, Send{Links: links, Frame: f})
 	}
-}
-
-func find(positions []*proto.Position, runtime string) *proto.Position {
-	for _, p := range positions {
-		if p.Runtime == runtime {
-			return p
-		}
-	}
-	return nil
 }

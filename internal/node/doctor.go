@@ -68,7 +68,7 @@ func (n *Node) examineLinks() (findings []proto.Finding) {
 	default:
 		findings = append(findings, doctor.NoLink.On(self, "no link is ready, so claims are granted without %s, and those that require all are refused", prose.Names(away)))
 	}
-	if n.mesh.Full() {
+	if n.mesh.Roster().Full() {
 		findings = append(findings, doctor.MeshFull.On(self, "the mesh has %d other members, the most it may have, so nobody can join", proto.MaxMembers))
 	}
 	return findings

@@ -6,6 +6,7 @@ import (
 
 	"github.com/meshd/meshd/catchup"
 	"github.com/meshd/meshd/internal/doctor"
+	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -21,6 +22,13 @@ type entrance struct {
 }
 
 func (n *Node) joining() bool { return n.entrance.stamp != 0 }
+
+func (n *Node) introduced() bool {
+	peers := n.mesh.Roster()
+	return slices.ContainsFunc(peers.Present(), func(r *roster.Runtime) bool {
+		return (r.IsMember() || peers.Alone()) && r.Acks.Confirmed >= n.entrance.stamp && !slices.ContainsFunc(slices.Concat(r.Acks.Ahead, r.Acks.Forgotten), peers.Misses)
+	})
+}
 
 // announce writes that this runtime runs, and is a member.
 func (n *Node) announce() {

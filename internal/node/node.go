@@ -7,7 +7,6 @@
 package node
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/meshd/meshd/catchup"
@@ -78,7 +77,7 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 	}
 	n.own.observe(n.mesh.Observe(n.own.stamp))
 	n.heed(n.mesh.Hearsay())
-	if n.joining() && n.mesh.Introduced(n.entrance.stamp) {
+	if n.joining() && n.introduced() {
 		n.enter()
 	}
 	n.settle()
@@ -152,7 +151,7 @@ func (n *Node) Greeting() proto.Greeting { return n.mesh.Greeting() }
 
 // Admit says why a link with the greeting's runtime must be refused, if it must.
 func (n *Node) Admit(peer *proto.Greeting) *proto.Error {
-	return cmp.Or(n.mesh.Admit(peer), n.admitHeir(peer))
+	return n.mesh.Admit(peer)
 }
 
 // Idle reports whether every request is answered, and every event is stored or

@@ -8,6 +8,8 @@ import (
 
 	"github.com/meshd/meshd/claims"
 	"github.com/meshd/meshd/internal/prose"
+	"github.com/meshd/meshd/internal/roster"
+	rnd "github.com/meshd/meshd/internal/round"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -52,10 +54,10 @@ func (n *Node) unknown(require proto.Require, mode proto.Mode, o *outcome) *obst
 			missing = o.unseen
 		}
 	}
-	backlog := n.mesh.Backlog(seen)
+	backlog := rnd.Backlog(n.mesh.Roster(), seen)
 	silent := slices.DeleteFunc(slices.Clone(missing), func(name string) bool {
 		m := n.mesh.Member(name)
-		return n.mesh.Fetching(m) || n.mesh.Heard(m) && slices.Contains(backlog, name)
+		return n.mesh.Heard(m) && n.now.Mono-n.mesh.Roster().Get(name).Acks.MovedAt < proto.RoundTimeout || n.mesh.Heard(m) && slices.Contains(backlog, name)
 	})
 	switch {
 	case len(silent) > 0:
@@ -88,11 +90,11 @@ func (n *Node) obstacleOf(b *bid, ignored func(*claims.Claim) bool, o *outcome) 
 // runtime died.
 func (n *Node) perhapsGranted(c *claims.Claim, ignored func(*claims.Claim) bool) iter.Seq[*claims.Claim] {
 	return func(yield func(*claims.Claim) bool) {
-		if c.Terms.Place != 0 || len(n.mesh.Leaseholders()) == 0 {
+		if c.Terms.Place != 0 || !slices.ContainsFunc(n.mesh.Roster().Present(), (*roster.Runtime).MayHoldLeases) {
 			return
 		}
 		for other := range n.table.Blockers(c.Want(), claims.EndOfQueue, ignored) {
-			if m := n.mesh.Member(other.Runtime); m != nil && !n.mesh.IsMember(m) && !m.HasConfirmed(c.Stamp) && !yield(other) {
+			if m := n.mesh.Member(other.Runtime); m != nil && !n.mesh.IsMember(m) && n.mesh.Roster().Get(other.Runtime).Acks.Confirmed < c.Stamp && !yield(other) {
 				return
 			}
 		}
@@ -138,5 +140,5 @@ func (n *Node) errUnknown(o *obstacle, consequence string) (err *proto.Error) {
 // unconfirmed returns who may hold paths that a round did not show: the members
 // that did not confirm it, and forgotten runtimes whose leases are not yet here.
 func (n *Node) unconfirmed(o outcome) []string {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.unseen, n.mesh.Backlog(o.seen)))))
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.unseen, rnd.Backlog(n.mesh.Roster(), o.seen)))))
 }

@@ -48,7 +48,7 @@ func NewLoader(config Config, now proto.Now) *Loader {
 		contests: map[*claims.Claim]*contest{}, couriers: map[string]*courier{},
 		trouble: trouble{newer: map[string]bool{}, replicas: map[string]error{}},
 	}
-	n.mesh.Contradicts, n.mesh.Owes = n.revives, n.owesFrom
+	n.mesh.Contradicts, n.mesh.Roster().HasLeases, n.mesh.Roster().Owed = n.revives, n.hasLeases, n.owed
 	return &Loader{node: n, replicas: map[string]*loading{}}
 }
 

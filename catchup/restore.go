@@ -12,9 +12,10 @@ func (t *Tracker) RestoreOwn(header proto.Header) {
 // is last.
 func (t *Tracker) RestoreReplica(last *proto.Sealed, header proto.Header) {
 	m := t.add(last.Runtime)
-	m.key, m.known = last.Key, last.Mark()
-	m.folded = positionOf(last, header)
-	m.acked, m.intake.tip = m.folded, m.known
+	m.r.Fold(positionOf(last, header))
+	t.bind(m, &m.r.Folded)
+	t.learn(m, last.Mark())
+	m.acked, m.intake.tip = m.r.Folded, m.r.Known
 }
 
 // RestoreRoster takes the saved roster, after the replicas.
@@ -25,38 +26,38 @@ func (t *Tracker) RestoreRoster(roster *proto.Roster) {
 		}
 		m := t.takePosition(nil, &proto.Position{Runtime: entry.Runtime, Key: entry.Key, Away: true, Departure: entry.Departure})
 		if m == nil {
-			// The roster and the replica were written either side of a change
-			// of key. That is no contest.
+			// The name changed hands between the saving of the roster and of the
+			// replica, so the two keys were not alive together.
 			if m = t.members[entry.Runtime]; m != nil {
-				m.contested = false
+				m.r.NameShared = false
 			}
 			continue
 		}
-		m.addresses = entry.Addresses
-		if last := entry.Last; last != nil && m.folded.Bare && last.After(m.folded.Mark) {
+		m.r.Addresses = entry.Addresses
+		if last := entry.Last; last != nil && m.r.Folded.Bare && last.After(m.r.Folded.Mark) {
 			t.learn(m, *last)
-			t.entomb(m, *last)
+			t.keepMarkOnly(m, *last)
 		}
-		if m.departure != nil {
-			m.since = entry.Since
+		if m.r.Departure != nil {
+			m.r.DepartedSince = entry.Since
 		}
 	}
 	t.rosterDirty = true
 }
 
-func (t *Tracker) roster() *proto.Roster {
-	roster := new(proto.Roster)
+func (t *Tracker) rosterToSave() *proto.Roster {
+	saved := new(proto.Roster)
 	for _, m := range t.Runtimes() {
-		entry := &proto.RosterEntry{Runtime: m.name, Key: m.key, Addresses: m.addresses}
-		if m.departure != nil {
-			entry.Addresses, entry.Departure, entry.Since = nil, m.departure, m.since
+		entry := &proto.RosterEntry{Runtime: m.name, Key: m.r.Key, Addresses: m.r.Addresses}
+		if m.r.Departure != nil {
+			entry.Addresses, entry.Departure, entry.Since = nil, m.r.Departure, m.r.DepartedSince
 		}
-		if last := m.folded.Mark; m.folded.Bare && !last.IsZero() && m.folded.Key == m.key {
+		if last := m.r.Folded.Mark; m.r.Folded.Bare && !last.IsZero() && m.r.Folded.Key == m.r.Key {
 			entry.Last = &last
 		}
-		roster.Runtimes = append(roster.Runtimes, entry)
+		saved.Runtimes = append(saved.Runtimes, entry)
 	}
-	return roster
+	return saved
 }
 
 func positionOf(last *proto.Sealed, header proto.Header) proto.Position {

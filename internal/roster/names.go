@@ -1,0 +1,80 @@
+package roster
+
+import "github.com/meshd/meshd/proto"
+
+// A name belongs to the first key that is seen with it. It is free once that runtime
+// has departed and its journal holds no message that can still be delivered, since
+// the journal of the next owner, its heir, replaces it.
+
+// Admit says why a link with the greeting's runtime must be refused, if it must.
+func (ro *Roster) Admit(g *proto.Greeting) *proto.Error {
+	r := ro.byName[g.Runtime]
+	taken := g.Runtime == ro.Self && g.Key != ro.Key
+	if r != nil && r.Key != (proto.Key{}) && r.Key != g.Key && r.Departure == nil {
+		p := PositionOf(g.Marks, g.Runtime)
+		taken = p == nil || !r.yieldsNameTo(p)
+	}
+	switch {
+	case taken:
+		return proto.Errorf(proto.NameTaken, "the name %s belongs to another runtime; start with another --name "+
+			"in a new data directory, or, if that runtime is gone for good, run `meshd forget %[1]s` on a member", g.Runtime)
+	case r == nil && ro.Full():
+		return proto.Errorf(proto.Overloaded, "the mesh has %d members, the most it may have; run `meshd forget` on a member for those that are gone", proto.MaxMembers)
+	case r == nil || r.Key == g.Key:
+		return nil
+	}
+	if to := r.owedAnywhere(); to != nil {
+		return proto.Errorf(proto.NameTaken, "the runtime that was called %s left a message for %s that is still owed; "+
+			"the name is free once that is acknowledged, so wait, or start with another --name in a new data directory", g.Runtime, to)
+	}
+	return nil
+}
+
+// Bind reports whether p is about r, and gives r's name to p's key if it may have it.
+// That waits while r's replica is in use.
+func (r *Runtime) Bind(p *proto.Position, inUse func() bool) bool {
+	switch {
+	case p.Key == r.Key || p.Key == proto.Key{}:
+		return true
+	case r.Key == proto.Key{}:
+	case !r.yieldsNameTo(p):
+		r.NameShared = r.NameShared || r.Departure == nil && p.Departure == nil && !r.Folded.Heir
+		return false
+	case inUse() || r.owedHere():
+		return false
+	default:
+		r.Acks, r.Addresses, r.NameShared = Acks{}, nil, false
+	}
+	r.Key = p.Key
+	return true
+}
+
+// yieldsNameTo reports whether p's key may take the name over from r.
+func (r *Runtime) yieldsNameTo(p *proto.Position) bool {
+	if p.Mark.Epoch == r.Known.Epoch {
+		// A forgetting names no key, so the heir's epoch may have been taken for r's.
+		return p.Heir && (r.Folded.Bare || r.Folded.Mark.Epoch < p.Mark.Epoch)
+	}
+	return p.Mark.Epoch > r.Known.Epoch && (p.Heir || r.Departure != nil)
+}
+
+// KnowsHeirOf reports whether r's marks give other's name to a later runtime.
+func (r *Runtime) KnowsHeirOf(other *Runtime) bool {
+	p := PositionOf(r.Acks.Marks, other.Name)
+	return p != nil && p.Key != other.Key && p.Mark.Epoch > other.Known.Epoch
+}
+
+// owedHere reports whether a session of this runtime is owed a message in r's replica.
+func (r *Runtime) owedHere() bool {
+	return r.roster.Owed(r.Name, func(to string) bool { return to == r.roster.Self }) != nil
+}
+
+// owedAnywhere returns the recipient of a message in r's replica that can still be
+// delivered, or nil. Once any runtime has deleted that journal, only our own sessions
+// count: it saw the others acknowledge, and they may have dropped the record since.
+func (r *Runtime) owedAnywhere() *proto.Address {
+	return r.roster.Owed(r.Name, func(to string) bool {
+		other := r.roster.byName[to]
+		return to == r.roster.Self || r.Departure != nil && !r.Departure.Spent && other != nil && other.Departure == nil && !other.KnowsHeirOf(r)
+	})
+}

@@ -1,0 +1,91 @@
+package round
+
+import (
+	"math"
+
+	"github.com/meshd/meshd/internal/roster"
+	"github.com/meshd/meshd/proto"
+)
+
+// Level is what a request's `require` means. A higher one is stricter.
+type Level int
+
+// The levels.
+const (
+	Local Level = iota
+	Linked
+	All
+)
+
+// LevelOf returns the level of a clean request.
+func LevelOf(require proto.Require) Level {
+	switch require {
+	case proto.RequireLocal:
+		return Local
+	case proto.RequireAll:
+		return All
+	default:
+		return Linked
+	}
+}
+
+// Asks reports whether the level involves other runtimes at all.
+func (l Level) Asks() bool { return l != Local }
+
+// Awaits reports whether a round waits for a member. One that let the last round
+// time out delays no further linked round until it has confirmed that one.
+func (l Level) Awaits(m *roster.Runtime) bool {
+	return l.Asks() && !m.Away() && (l == All || m.Acks.Confirmed >= m.Acks.Missed)
+}
+
+// Needs reports whether the level is not met without a member.
+func (l Level) Needs(*roster.Runtime) bool { return l == All }
+
+// WaitsFor reports whether a round for our event at stamp is still waiting for r.
+func (l Level) WaitsFor(r *roster.Runtime, stamp proto.Stamp) bool {
+	return r.IsMember() && l.Awaits(r) && r.Acks.Confirmed < stamp
+}
+
+// Confirmed returns the last of our events that every awaited member has confirmed.
+func (l Level) Confirmed(peers *roster.Roster) proto.Stamp {
+	confirmed := proto.Stamp(math.MaxUint64)
+	for m := range peers.Members() {
+		if l.Awaits(m) {
+			confirmed = min(confirmed, m.Acks.Confirmed)
+		}
+	}
+	return confirmed
+}
+
+// Unacked returns how many of our entries up to head the slowest awaited member lacks.
+func (l Level) Unacked(peers *roster.Roster, head proto.Mark) (entries uint64) {
+	for m := range peers.Members() {
+		if l.Awaits(m) {
+			entries = max(entries, m.Behind(head))
+		}
+	}
+	return entries
+}
+
+// GiveUp records that a round for our event at stamp has waited in vain.
+func GiveUp(peers *roster.Roster, stamp proto.Stamp) {
+	for m := range peers.Members() {
+		if Linked.WaitsFor(m, stamp) {
+			m.Acks.Missed = stamp
+		}
+	}
+}
+
+// Outcome is how a round ended: who confirmed its event and who did not, or why it failed.
+type Outcome struct {
+	Seen, Unseen []string
+	Err          *proto.Error
+}
+
+// Tally divides the members by whether they have confirmed our event at stamp.
+func Tally(peers *roster.Roster, stamp proto.Stamp) Outcome {
+	return Outcome{
+		Seen:   peers.Names(func(m *roster.Runtime) bool { return m.Acks.Confirmed >= stamp }),
+		Unseen: peers.Names(func(m *roster.Runtime) bool { return m.Acks.Confirmed < stamp }),
+	}
+}
