@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshd/meshd/internal/assert"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -223,6 +224,7 @@ func (t *Tracker) StoreFailed(runtime string) {
 // entries, if it has any, and then calls [Tracker.Folded].
 func (t *Tracker) Stored(runtime string) Store {
 	in := &t.members[runtime].intake
+	assert.That(in.issued, "a result is that of a store under way")
 	store := *in.store
 	in.store, in.issued = nil, false
 	return store
@@ -233,6 +235,7 @@ func (t *Tracker) Stored(runtime string) Store {
 func (t *Tracker) Folded(entries []*proto.Sealed, header proto.Header, stamp proto.Stamp) {
 	last := entries[len(entries)-1]
 	m := t.members[last.Runtime]
+	assert.That(last.Mark().After(m.r.Folded.Mark), "a replica only grows")
 	m.r.Fold(positionOf(last, header))
 	t.learn(m, m.r.Folded.Mark)
 	m.confirm()

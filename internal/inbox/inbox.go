@@ -1,9 +1,3 @@
-// Package inbox knows what is owed to which session: the messages that the
-// sessions here have yet to acknowledge, and the room that this runtime's own
-// unacknowledged messages take.
-//
-// Both are indexes over the journals' states, which alone are stored. The
-// package is pure: it has no clock, goroutine, disk or network.
 package inbox
 
 import (

@@ -9,8 +9,7 @@ import (
 
 func TestBytesThatAreNoLongerNeededCauseACheckpoint(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 10_000)
-	r.node.config.CheckpointWeight = 1 << 20
+	r := startRig(t, Config{CheckpointEvents: 10_000, CheckpointWeight: 1 << 20})
 	var owed []string
 	send := func(count int) {
 		for range count {

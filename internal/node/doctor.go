@@ -1,19 +1,15 @@
 package node
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
 
-	"github.com/meshd/meshd/claims"
 	"github.com/meshd/meshd/internal/doctor"
 	"github.com/meshd/meshd/internal/prose"
+	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/proto"
 )
-
-// undeliveredAfter is the age at which an unacknowledged message is worth a word.
-const undeliveredAfter = time.Minute
 
 // trouble is what only doctor needs to know.
 type trouble struct {
@@ -32,20 +28,14 @@ func (n *Node) noteFormat(runtime string, e *proto.Sealed) {
 
 func (n *Node) doctor() *proto.DoctorReply {
 	self := n.config.Name
-	findings := slices.Concat(n.examineLinks(), n.examineHolders(), n.examineStorage(), n.examineMessages(), n.examineWaiters())
-	for m := range n.mesh.Members() {
-		findings = append(findings, n.mesh.Findings(m)...)
+	findings := slices.Concat(n.examineLinks(), n.examineHolders(), n.examineStorage(), n.post.Findings(), n.grants.Deadlock(n.claimsAfter("", "", "")))
+	for m := range n.tracker.Members() {
+		findings = append(findings, n.tracker.Findings(m)...)
 	}
-	contested := 0
-	for c := range n.contests {
-		if c.End == nil && n.reader().Rival(c) != nil {
-			contested++
-		}
-	}
-	if contested > 0 {
+	if contested := n.grants.Contested(); contested > 0 {
 		findings = append(findings, doctor.Contest.On(self, "%s here conflict with claims that were granted out of sight", prose.Count(contested, "claim")))
 	}
-	if n.now.Mono < n.trouble.namesakeUntil {
+	if n.clock.Mono < n.trouble.namesakeUntil {
 		findings = append(findings, doctor.OwnNameTaken.On(self, "other members know another runtime by the name %s", self))
 	}
 	for _, runtime := range slices.Sorted(maps.Keys(n.trouble.newer)) {
@@ -57,18 +47,18 @@ func (n *Node) doctor() *proto.DoctorReply {
 
 func (n *Node) examineLinks() (findings []proto.Finding) {
 	self := n.config.Name
-	linked, reason := n.mesh.Active()
-	if n.joining() && !linked {
-		findings = append(findings, n.joinFinding())
+	linked, reason := n.peers.Active()
+	if n.rounds.Joining() && !linked {
+		findings = append(findings, n.rounds.WhyNotJoined())
 	}
-	switch away := n.away(); {
+	switch away := n.peers.Names((*roster.Runtime).Away); {
 	case linked || len(away) == 0:
 	case reason == proto.Paused:
 		findings = append(findings, doctor.Paused.On(self, "links are paused, so claims are granted without %s, and those that require all are refused", prose.Names(away)))
 	default:
 		findings = append(findings, doctor.NoLink.On(self, "no link is ready, so claims are granted without %s, and those that require all are refused", prose.Names(away)))
 	}
-	if n.mesh.Roster().Full() {
+	if n.peers.Full() {
 		findings = append(findings, doctor.MeshFull.On(self, "the mesh has %d other members, the most it may have, so nobody can join", proto.MaxMembers))
 	}
 	return findings
@@ -78,40 +68,26 @@ func (n *Node) examineLinks() (findings []proto.Finding) {
 // hearing of it.
 func (n *Node) examineHolders() (findings []proto.Finding) {
 	self, reached := n.config.Name, false
-	for m := range n.mesh.Members() {
-		if name := m.Name(); n.mesh.Heard(m) {
+	for m := range n.peers.Members() {
+		if name := m.Name; m.Heard() {
 			reached = true
 		} else if n.holdsClaims(name) {
 			findings = append(findings, doctor.HolderAway.On(name, "%s holds claims while it is away, so they may have been released without this runtime knowing", name))
 		}
 	}
-	if reached || n.mesh.Alone() || !n.holdsClaims(self) {
+	if reached || n.peers.Alone() || !n.holdsClaims(self) {
 		return findings
 	}
 	problem, cause := doctor.HolderUnlinked, "it hears no other member"
-	if _, reason := n.mesh.Active(); reason == proto.Paused {
+	if _, reason := n.peers.Active(); reason == proto.Paused {
 		problem, cause = doctor.HolderPaused, "its links are paused"
 	}
 	return slices.Insert(findings, 0, problem.On(self, "%s holds claims while %s, so the others will not see them renewed or released", self, cause))
 }
 
-// examineWaiters names sessions that wait for each other.
-func (n *Node) examineWaiters() (findings []proto.Finding) {
-	var circle []*claims.Claim
-	n.table.Rationed(n.now, 1, func() { circle = n.deadlock() })
-	if len(circle) == 0 {
-		return nil
-	}
-	var steps []string
-	for i, c := range circle {
-		steps = append(steps, fmt.Sprintf("%s waits with %s for %s", owner(c), c.ID, owner(circle[(i+1)%len(circle)])))
-	}
-	return append(findings, doctor.Deadlock.On(circle[0].Runtime, "sessions wait for each other: %s", prose.Names(steps)))
-}
-
 // holdsClaims reports whether a runtime holds a claim that has not lapsed.
 func (n *Node) holdsClaims(runtime string) bool {
-	reader := n.reader()
+	reader := n.grants.Reader()
 	for c := range n.claimsAfter(runtime, "", "") {
 		if c.Stored().Held() && !reader.Lapsed(c) {
 			return true
@@ -121,25 +97,11 @@ func (n *Node) holdsClaims(runtime string) bool {
 }
 
 func (n *Node) examineStorage() (findings []proto.Finding) {
-	if err := n.own.failure; err != nil {
+	if err := n.journal.Failure; err != nil {
 		findings = append(findings, doctor.WriteFails.On(n.config.Name, "the journal cannot be written, so writes are refused: %v", err))
 	}
 	for _, runtime := range slices.Sorted(maps.Keys(n.trouble.replicas)) {
 		findings = append(findings, doctor.WriteFails.On(runtime, "the replica of %s cannot be written, so its entries are not acked: %v", runtime, n.trouble.replicas[runtime]))
-	}
-	return findings
-}
-
-func (n *Node) examineMessages() (findings []proto.Finding) {
-	for _, runtime := range n.outbox.Runtimes() {
-		for oldest := range n.outbox.To(runtime) {
-			age := max(0, n.now.Wall.Sub(oldest.At))
-			if age >= undeliveredAfter || runtime != n.config.Name && n.absent(runtime) {
-				findings = append(findings, doctor.Undelivered.On(runtime, "%s has not acknowledged %s; the oldest, to %s, has waited %v",
-					runtime, prose.Count(n.outbox.CountTo(runtime), "message"), oldest.Letter.To, age.Round(time.Second)))
-			}
-			break
-		}
 	}
 	return findings
 }

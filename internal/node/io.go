@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/meshd/meshd/catchup"
+	"github.com/meshd/meshd/internal/answer"
+	"github.com/meshd/meshd/internal/inbox"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -11,7 +13,7 @@ import (
 type Input interface{ isInput() }
 
 // RequestID ties a [Reply] to its [Request]. The caller chooses it.
-type RequestID uint64
+type RequestID = answer.RequestID
 
 // Request is a client's request. It gets exactly one [Reply]. Those about links
 // and events are not the core's to answer.
@@ -92,24 +94,14 @@ type Effects struct {
 	Wake time.Duration
 }
 
-// The effects that [catchup.Output] holds.
+// The effects.
 type (
 	// Store is answered by [Stored].
 	Store = catchup.Store
 	// Load is answered by [Loaded].
 	Load = catchup.Load
+	// Delivery is answered by [Delivered], within [proto.DeliveryTimeout].
+	Delivery = inbox.Delivery
+	// Reply answers a [Request].
+	Reply = answer.Reply
 )
-
-// Reply answers a [Request], with a body or an error.
-type Reply struct {
-	ID   RequestID
-	Body proto.Reply
-	Err  *proto.Error
-}
-
-// Delivery injects a message into a session, and is answered by [Delivered]
-// within [proto.DeliveryTimeout]. A session has at most one under way.
-type Delivery struct {
-	Session string
-	Message proto.Message
-}

@@ -1,18 +1,24 @@
-// Package node is the core of a sidecar: one runtime's whole protocol, as a
-// state machine. [Node.Step] takes the time and what has happened, and returns
-// what to store, send and answer.
+// Package node is the core of a sidecar, as a state machine. [Node.Step] takes the
+// time and what has happened, and returns what to store, send and answer.
 //
-// It is pure and deterministic. It has no clock, goroutine, disk, network or
-// randomness, so the simulator runs exactly the code that a sidecar does.
+// It hands each input to the package that owns its rule, folds the replicas, and
+// answers reads. It is pure and deterministic: it has no clock, goroutine, disk,
+// network or randomness, so the simulator runs exactly the code that a sidecar does.
 package node
 
 import (
+	"slices"
 	"time"
 
 	"github.com/meshd/meshd/catchup"
-	"github.com/meshd/meshd/claims"
 	"github.com/meshd/meshd/fold"
+	"github.com/meshd/meshd/internal/answer"
+	"github.com/meshd/meshd/internal/clock"
+	"github.com/meshd/meshd/internal/grant"
 	"github.com/meshd/meshd/internal/inbox"
+	"github.com/meshd/meshd/internal/roster"
+	"github.com/meshd/meshd/internal/round"
+	"github.com/meshd/meshd/internal/writer"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -44,28 +50,40 @@ type Config struct {
 // Node is one runtime. It is not safe for concurrent use.
 type Node struct {
 	config Config
-	now    proto.Now
+	clock  *clock.Clock
 	out    Effects
-	timers timers
 
-	own writer
+	journal *writer.Writer
 	// replicas holds the state of each other journal that is stored here.
 	replicas map[string]*fold.State
-	mesh     *catchup.Tracker
-	table    *claims.Table
-	inbox    *inbox.Inbox
-	outbox   *inbox.Outbox
+	tracker  *catchup.Tracker
+	peers    *roster.Roster
+	rounds   *round.Rounds
+	grants   *grant.Grants
+	post     *inbox.Post
+	calls    answer.Calls
 
-	rounds   []*round
-	queue    queue
-	contests map[*claims.Claim]*contest
-	couriers map[string]*courier
-	trouble  trouble
-	entrance entrance
-
-	// inFlight counts the requests that have yet to be answered.
-	inFlight int
+	trouble trouble
+	// rewinds counts the epochs that a copy of our journal has forced.
+	rewinds  int
 	stopping bool
+}
+
+func newNode(config Config, now proto.Now) *Node {
+	n := &Node{
+		config: config, clock: clock.New(now), replicas: map[string]*fold.State{}, tracker: catchup.New(config.Config, now),
+		trouble: trouble{newer: map[string]bool{}, replicas: map[string]error{}},
+	}
+	n.journal = writer.New(writer.Config{Mesh: config.Mesh, Name: config.Name, Signer: config.Signer, Checkpoints: writer.Checkpoints{
+		Events: config.CheckpointEvents, Weight: config.CheckpointWeight, PartWeight: config.PartWeight, Begun: func() { n.post.DropAcknowledgements() },
+	}}, n.clock)
+	n.peers, n.calls.Journal = n.tracker.Roster(), n.journal
+	n.rounds = &round.Rounds{Clock: n.clock, Journal: n.journal, Peers: n.peers}
+	n.grants, n.post = grant.New(n.rounds), inbox.NewPost(n.rounds)
+
+	n.grants.Notify, n.grants.FindForeign, n.post.State = n.post.Notify, n.findForeign, n.state
+	n.peers.HasLeases, n.peers.Owed, n.tracker.Contradicts = n.hasLeases, n.post.Owed, n.revives
+	return n
 }
 
 // Step advances the time, takes some inputs in order, and returns their effects.
@@ -75,52 +93,60 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 	for _, input := range inputs {
 		n.take(input)
 	}
-	n.own.observe(n.mesh.Observe(n.own.stamp))
-	n.heed(n.mesh.Hearsay())
-	if n.joining() && n.introduced() {
+	n.journal.Observe(n.tracker.Observe(n.journal.Observe(0)))
+	halt := n.applyPeerReports(n.tracker.Hearsay())
+	if halt != nil {
+		return Effects{Halt: halt}
+	}
+	if n.rounds.Introduced() {
 		n.enter()
 	}
-	n.settle()
-	if n.out.Halt != nil {
-		return Effects{Halt: n.out.Halt}
+	// A round that ends can wake a waiter, and a waiter can begin a round.
+	for n.rounds.End(); n.grants.ReviewWoken(); {
+		n.rounds.End()
 	}
-	store, writeAt := n.write()
+	return n.effects()
+}
+
+func (n *Node) effects() Effects {
+	pressure := n.rounds.Pressure()
+	pressure.AckWaits = n.tracker.OwesAck(n.journal.LastStored())
+	batch, writeAt := n.journal.Next(pressure)
 
 	out := n.out
-	n.out = Effects{}
-	out.Output, out.Wake = n.mesh.Flush()
-	out.Stores = append(store, out.Stores...)
-	_, expiry := n.table.NextExpiry(now)
-	out.Wake = min(out.Wake, writeAt, expiry, n.timers.next(), n.nextRoundCheck())
+	out.Replies, out.Deliveries, out.Rounds = n.calls.Replies, n.post.Deliveries, n.rounds.Waited
+	n.out, n.calls.Replies, n.post.Deliveries, n.rounds.Waited = Effects{}, nil, nil, nil
+	out.Output, out.Wake = n.tracker.Flush()
+	if batch != nil {
+		store := Store{Runtime: n.config.Name, Entries: batch.Entries}
+		if batch.NewEpoch {
+			store.Op = catchup.Replace
+		}
+		out.Stores = slices.Insert(out.Stores, 0, store)
+	}
+	_, expiry := n.grants.Table.NextExpiry(n.clock.Now)
+	out.Wake = min(out.Wake, writeAt, expiry, n.clock.Next(), n.rounds.NextCheck())
 	return out
 }
 
 // advance ends the leases that are over before anything else happens, so that
 // no request, ack or entry is ever handled as if they still ran.
 func (n *Node) advance(now proto.Now) {
-	slept := max(now.Mono-n.now.Mono, now.Wall.Sub(n.now.Wall)) >= sleepGap
-	n.now = now
-	n.mesh.Advance(now)
-	n.expire()
+	slept := max(now.Mono-n.clock.Mono, now.Wall.Sub(n.clock.Wall)) >= sleepGap
+	n.clock.Now = now
+	n.tracker.Advance(now)
+	n.grants.Expire()
 	if slept {
-		n.mesh.Woke()
-		n.wakeAll()
+		n.peers.Woke()
+		n.grants.WakeAll()
 	}
-	n.timers.fire(now.Mono)
-}
-
-// settle ends the rounds and reviews the waiters that this step has moved.
-// Either can move the other.
-func (n *Node) settle() {
-	for n.endRounds(); n.reviewWoken(); {
-		n.endRounds()
-	}
+	n.clock.Fire()
 }
 
 func (n *Node) take(input Input) {
 	switch in := input.(type) {
 	case Request:
-		n.request(in.ID, in.Body)
+		n.request(n.calls.Begin(in.ID), in.Body)
 	case Stored:
 		if in.Runtime == n.config.Name {
 			n.ownStored(in.Err)
@@ -128,52 +154,44 @@ func (n *Node) take(input Input) {
 			n.replicaStored(in.Runtime, in.Err)
 		}
 	case Loaded:
-		n.mesh.Loaded(in.Load, in.Entries)
+		n.tracker.Loaded(in.Load, in.Entries)
 	case LinkUp:
-		n.entrance.neverLinked = false
-		n.mesh.LinkUp(in.Link, in.Kind, in.Peer)
+		n.rounds.NeverLinked = false
+		n.tracker.LinkUp(in.Link, in.Kind, in.Peer)
 	case LinkDown:
-		n.linkDown(in)
+		var cutOff []*roster.Runtime
+		if in.Reconfigured {
+			for _, m := range n.tracker.Reached(in.Link) {
+				cutOff = append(cutOff, n.peers.Get(m.Name()))
+			}
+		}
+		n.rounds.FailWaitingFor(cutOff, func() { n.tracker.LinkDown(in.Link) })
 	case Received:
-		n.mesh.Receive(in.Link, in.Frame)
+		n.tracker.Receive(in.Link, in.Frame)
 	case Paused:
-		n.mesh.SetPaused(bool(in))
+		n.peers.Paused = bool(in)
 	case Delivered:
-		n.delivered(in.Session, in.Err)
+		n.post.Delivered(in.Session, in.Err)
 	case Stopping:
-		n.stopping = true
-		n.refuseWaiters(proto.Stopping())
+		n.stopping, n.post.Stopping = true, true
+		n.grants.Stop()
 	}
 }
 
 // Greeting returns what this runtime says of itself at the gate, as of the last step.
-func (n *Node) Greeting() proto.Greeting { return n.mesh.Greeting() }
+func (n *Node) Greeting() proto.Greeting { return n.tracker.Greeting() }
 
 // Admit says why a link with the greeting's runtime must be refused, if it must.
-func (n *Node) Admit(peer *proto.Greeting) *proto.Error {
-	return n.mesh.Admit(peer)
-}
+func (n *Node) Admit(peer *proto.Greeting) *proto.Error { return n.peers.Admit(peer) }
 
 // Idle reports whether every request is answered, and every event is stored or
 // has met a failing disk.
-func (n *Node) Idle() bool {
-	return n.inFlight == 0 && (n.own.failure != nil || n.own.flight == nil && len(n.own.queue) == 0)
-}
+func (n *Node) Idle() bool { return n.calls.Open == 0 && n.journal.Idle() }
 
 // state returns what readers see of a runtime's journal, or nil.
 func (n *Node) state(runtime string) *fold.State {
 	if runtime == n.config.Name {
-		return n.own.stored
+		return n.journal.Stored
 	}
 	return n.replicas[runtime]
-}
-
-// reader shows claims as they stand now.
-func (n *Node) reader() claims.Reader {
-	return claims.Reader{Table: n.table, Now: n.now, Absent: n.absent}
-}
-
-func (n *Node) absent(runtime string) bool {
-	m := n.mesh.Member(runtime)
-	return m == nil || !n.mesh.IsMember(m) || n.mesh.Away(m)
 }

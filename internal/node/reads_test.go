@@ -6,12 +6,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/meshd/meshd/internal/grant"
 	"github.com/meshd/meshd/proto"
 )
 
 func TestPagesByPathShowEachMatchingClaimOnce(t *testing.T) {
-	// Up to maxConsidered matches come from the index, and more from a walk of all claims.
-	for _, matching := range []int{maxConsidered, maxConsidered + 1} {
+	// Up to grant.MaxConsidered matches come from the index, and more from a walk of all claims.
+	for _, matching := range []int{grant.MaxConsidered, grant.MaxConsidered + 1} {
 		r := newRig(t, 10_000)
 		var requests []proto.Request
 		for i := range matching {

@@ -45,11 +45,12 @@ type rig struct {
 }
 
 func newRig(t testing.TB, checkpointEvents int) *rig {
+	return startRig(t, Config{CheckpointEvents: checkpointEvents})
+}
+
+func startRig(t testing.TB, config Config) *rig {
 	r := &rig{t: t, heads: map[string]*proto.Sealed{}, replies: map[RequestID]Reply{}}
-	config := Config{
-		Config:           catchup.Config{Mesh: testMesh, Name: self, Signer: signerOf(self)},
-		CheckpointEvents: checkpointEvents,
-	}
+	config.Config = catchup.Config{Mesh: testMesh, Name: self, Signer: signerOf(self)}
 	r.node = NewLoader(config, r.clock()).Start(r.clock(), Recovery{})
 	r.step()
 	return r

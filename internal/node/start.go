@@ -4,10 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/meshd/meshd/catchup"
-	"github.com/meshd/meshd/claims"
 	"github.com/meshd/meshd/fold"
-	"github.com/meshd/meshd/internal/inbox"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -40,16 +37,7 @@ type Recovery struct {
 
 // NewLoader begins a start.
 func NewLoader(config Config, now proto.Now) *Loader {
-	n := &Node{
-		config: config, now: now, replicas: map[string]*fold.State{},
-		mesh: catchup.New(config.Config, now), table: claims.NewTable(config.Name),
-		inbox: inbox.NewInbox(config.Name), outbox: inbox.NewOutbox(config.Name),
-		queue:    queue{bids: map[*claims.Claim]*bid{}, parked: map[*claims.Claim][]*bid{}},
-		contests: map[*claims.Claim]*contest{}, couriers: map[string]*courier{},
-		trouble: trouble{newer: map[string]bool{}, replicas: map[string]error{}},
-	}
-	n.mesh.Contradicts, n.mesh.Roster().HasLeases, n.mesh.Roster().Owed = n.revives, n.hasLeases, n.owed
-	return &Loader{node: n, replicas: map[string]*loading{}}
+	return &Loader{node: newNode(config, now), replicas: map[string]*loading{}}
 }
 
 // AddOwn takes an entry of the own journal. If it was written in another mesh or
@@ -59,10 +47,10 @@ func (l *Loader) AddOwn(e *proto.Sealed) {
 	l.own.add(e)
 	n.noteFormat(n.config.Name, e)
 	for _, event := range e.Events {
-		n.own.sinceCheckpoint.add(event)
+		n.journal.Count(event)
 	}
 	if n.writes(e) {
-		n.mesh.Remember(e)
+		n.tracker.Remember(e)
 	}
 }
 
@@ -79,52 +67,48 @@ func (l *Loader) AddReplica(e *proto.Sealed) {
 	l.node.noteFormat(e.Runtime, e)
 }
 
-// Start returns the node. Its first step stores what the start has to say:
-// that it happened, which leases ran out meanwhile, and who no longer waits.
+// Start returns the node. Its first step stores the start, the expiry of the leases
+// that ran out meanwhile, and the withdrawal of the claims that were waiting.
 // Links should come up once that store is reported.
 func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 	n := l.node
-	n.now = now
-	n.mesh.Advance(now)
-	n.mesh.Woke()
-	n.mesh.SetPaused(n.config.Paused)
+	n.clock.Now = now
+	n.tracker.Advance(now)
+	n.peers.Woke()
+	n.peers.Paused = n.config.Paused
 
 	continues := l.startOwn()
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(l.replicas)), func(name string) bool {
 		return l.replicas[name].builder.State() == nil
 	})
 	for _, name := range names {
-		n.mesh.RestoreReplica(l.replicas[name].last, l.replicas[name].builder.State().Header())
+		n.tracker.RestoreReplica(l.replicas[name].last, l.replicas[name].builder.State().Header())
 	}
 	if recovery.Roster != nil {
-		n.mesh.RestoreRoster(recovery.Roster)
+		n.tracker.RestoreRoster(recovery.Roster)
 	}
 	if n.config.Inviter != "" {
-		n.mesh.Expect(n.config.Inviter)
+		n.tracker.Expect(n.config.Inviter)
 	}
 	for _, name := range names {
-		n.own.observe(l.replicas[name].builder.State().Header().Stamp)
+		n.journal.Observe(l.replicas[name].builder.State().Header().Stamp)
 	}
-	if n.entrance.neverLinked = n.config.Unjoined; !n.mesh.Alone() {
-		n.entrance.linkBy = now.Mono + proto.CatchUpTimeout
+	if n.rounds.NeverLinked = n.config.Unjoined; !n.peers.Alone() {
+		n.rounds.LinkBy = now.Mono + proto.CatchUpTimeout
 	}
-	n.announce()
+	n.rounds.Announce()
 	if recovery.Rewind {
 		n.rewind(recovery.Epoch)
 	} else if !continues {
 		n.beginEpoch(recovery.Epoch, false)
 	}
-	n.expire()
-	for _, c := range n.ownClaims() {
-		if !c.Held() {
-			n.end(c, proto.ReasonWithdrawn, nil)
-		}
-	}
-	n.syncMessages(n.config.Name, fold.NewState())
-	n.applyForgetting(n.own.stored)
+	n.grants.Expire()
+	n.grants.EndAll(proto.ReasonWithdrawn, true)
+	n.post.Replaced(n.config.Name, fold.NewState())
+	n.applyForgetting(n.journal.Stored)
 	for _, name := range names {
 		n.replaceReplica(name, l.replicas[name].builder.State())
-		n.noteDeparture(name)
+		n.applyLeaving(name)
 	}
 	n.housekeep()
 	return n
@@ -132,29 +116,22 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 
 // startOwn reports whether the own journal can go on in its epoch.
 func (l *Loader) startOwn() bool {
-	n, w := l.node, &l.node.own
-	state, last := l.own.builder.State(), l.own.last
-	continues := state != nil && n.writes(last)
+	n, state, last := l.node, l.own.builder.State(), l.own.last
 	if state == nil {
-		state = fold.NewState()
-	} else {
-		w.head, w.base = last.Mark(), last.Base
+		return false
 	}
-	w.stored, w.queued = state, state.Clone()
-	w.observe(state.Header().Stamp)
-	resumed := n.now
+	n.journal.Restore(state, last)
+	resumed := n.clock.Now
 	if last := state.Header().At; resumed.Wall < last {
 		// The clock was set back, so it cannot say how long the stop lasted. The
 		// leases lose as much as it may be wrong by.
 		resumed.Wall = last.Add(proto.MaxClockSkew)
 	}
-	n.table.RestoreOwn(state, resumed)
-	for message := range state.Messages() {
-		n.outbox.Add(message)
-		n.outbox.Stored(message, true)
-	}
+	n.grants.Table.RestoreOwn(state, resumed)
+	n.post.Restore()
+	continues := n.writes(last)
 	if continues {
-		n.mesh.RestoreOwn(state.Header())
+		n.tracker.RestoreOwn(state.Header())
 	}
 	return continues
 }

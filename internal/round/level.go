@@ -15,6 +15,7 @@ const (
 	Local Level = iota
 	Linked
 	All
+	levels
 )
 
 // LevelOf returns the level of a clean request.
@@ -38,8 +39,17 @@ func (l Level) Awaits(m *roster.Runtime) bool {
 	return l.Asks() && !m.Away() && (l == All || m.Acks.Confirmed >= m.Acks.Missed)
 }
 
-// Needs reports whether the level is not met without a member.
-func (l Level) Needs(*roster.Runtime) bool { return l == All }
+// Missing returns the members for want of which the level is not met: after a round, by
+// its outcome, and with a nil outcome, before one.
+func (l Level) Missing(peers *roster.Roster, o *Outcome) []string {
+	switch {
+	case l != All:
+		return nil
+	case o != nil:
+		return o.Unseen
+	}
+	return peers.Names((*roster.Runtime).Away)
+}
 
 // WaitsFor reports whether a round for our event at stamp is still waiting for r.
 func (l Level) WaitsFor(r *roster.Runtime, stamp proto.Stamp) bool {

@@ -5,23 +5,48 @@ import (
 	"slices"
 
 	"github.com/meshd/meshd/catchup"
-	"github.com/meshd/meshd/claims"
 	"github.com/meshd/meshd/fold"
+	"github.com/meshd/meshd/internal/writer"
 	"github.com/meshd/meshd/proto"
 )
+
+// ownStored shows readers and peers what was stored, and lets its answers go. After a
+// failure the events stay queued and may yet be stored, so claims among them are withdrawn.
+func (n *Node) ownStored(err error) {
+	if err != nil {
+		n.journal.Failed(err, catchup.RetryStoreAfter)
+		n.rounds.FailUnstored()
+		n.grants.RefuseWaiters(n.journal.Unstored())
+		return
+	}
+	recovered := n.journal.Failure != nil
+	n.journal.Done(func(b *writer.Batch) {
+		n.tracker.Committed(b.Entries, n.journal.Stored.Header(), n.spent(n.config.Name))
+		n.out.Folded = append(n.out.Folded, b.Entries...)
+		for _, change := range b.Changes {
+			if change.Claim != nil {
+				n.grants.Table.Stored(change.Claim)
+			}
+			n.react(n.config.Name, change)
+		}
+	})
+	if recovered {
+		n.post.SweepAll()
+	}
+}
 
 // replicaStored folds entries of another journal, now that they are stored.
 func (n *Node) replicaStored(runtime string, err error) {
 	if err != nil {
 		n.trouble.replicas[runtime] = err
-		n.mesh.StoreFailed(runtime)
+		n.tracker.StoreFailed(runtime)
 		return
 	}
 	delete(n.trouble.replicas, runtime)
-	store := n.mesh.Stored(runtime)
+	store := n.tracker.Stored(runtime)
 	// Our events so far were decided without these entries. Those that folding
 	// them causes were not, and the ack need not wait for them.
-	decided := n.own.lastQueued()
+	decided := n.journal.LastQueued()
 	switch store.Op {
 	case catchup.Drop:
 		return
@@ -42,9 +67,9 @@ func (n *Node) replicaStored(runtime string, err error) {
 	for _, e := range store.Entries {
 		n.noteFormat(runtime, e)
 	}
-	n.mesh.Folded(store.Entries, n.replicas[runtime].Header(), decided)
+	n.tracker.Folded(store.Entries, n.replicas[runtime].Header(), decided)
 	n.out.Folded = append(n.out.Folded, store.Entries...)
-	n.noteDeparture(runtime)
+	n.applyLeaving(runtime)
 }
 
 // extendReplica folds all the entries before acting on any, so that a claim that
@@ -61,10 +86,10 @@ func (n *Node) extendReplica(runtime string, entries []*proto.Sealed) {
 			changes = append(changes, state.Apply(event))
 		}
 	}
-	n.own.observe(state.Header().Stamp)
+	n.journal.Observe(state.Header().Stamp)
 	for _, change := range changes {
 		if change.Claim != nil {
-			n.foreignChanged(n.table.Folded(runtime, change.Claim.ID, state, change.Event.TTL > 0, n.now))
+			n.grants.ForeignChanged(n.grants.Table.Folded(runtime, change.Claim.ID, state, change.Event.TTL > 0, n.clock.Now))
 		}
 		n.react(runtime, change)
 	}
@@ -77,13 +102,13 @@ func (n *Node) replaceReplica(runtime string, state *fold.State) {
 		old = fold.NewState()
 	}
 	n.replicas[runtime] = state
-	n.own.observe(state.Header().Stamp)
+	n.journal.Observe(state.Header().Stamp)
 	for _, from := range []*fold.State{old, state} {
 		for record := range from.Claims("") {
-			n.foreignChanged(n.table.Folded(runtime, record.ID, state, true, n.now))
+			n.grants.ForeignChanged(n.grants.Table.Folded(runtime, record.ID, state, true, n.clock.Now))
 		}
 	}
-	n.syncMessages(runtime, old)
+	n.post.Replaced(runtime, old)
 	n.applyForgetting(state)
 }
 
@@ -98,29 +123,10 @@ func (n *Node) revives(checkpoint []*proto.Sealed) bool {
 	return slices.ContainsFunc(checkpoint, func(e *proto.Sealed) bool { return e.Part != nil && slices.ContainsFunc(e.Part.Claims, released) })
 }
 
-// foreignChanged tells those of our claims that c, which may be nil, bears on.
-func (n *Node) foreignChanged(c *claims.Claim) {
-	if c == nil {
-		return
-	}
-	n.wakeBehind(c)
-	if c.Held() {
-		for rival := range n.table.Rivals(c) {
-			if rival.Runtime == n.config.Name {
-				n.watchContest(rival)
-			}
-		}
-	}
-}
-
 // react does what a stored event of any journal asks for, claims aside.
 func (n *Node) react(runtime string, change fold.Change) {
-	switch e := change.Event; {
-	case change.Message != nil:
-		n.syncMessage(runtime, e.ID)
-	case e.Kind == proto.MessageAcked:
-		n.acknowledged(runtime, e.ID)
-	case e.Kind == proto.RuntimeForgotten && proto.ValidRuntime(e.Runtime):
-		n.mesh.Depart(e.Runtime, proto.Departure{Mark: *cmp.Or(e.Mark, &proto.Mark{}), Forgotten: true})
+	n.post.Folded(runtime, change)
+	if e := change.Event; e.Kind == proto.RuntimeForgotten && proto.ValidRuntime(e.Runtime) {
+		n.tracker.Depart(e.Runtime, proto.Departure{Mark: *cmp.Or(e.Mark, &proto.Mark{}), Forgotten: true})
 	}
 }

@@ -1,0 +1,114 @@
+package grant
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/meshd/meshd/claims"
+	"github.com/meshd/meshd/internal/answer"
+	"github.com/meshd/meshd/internal/round"
+	"github.com/meshd/meshd/proto"
+)
+
+// Claim answers a repeat, renews what the session has, refuses, or acquires.
+func (g *Grants) Claim(call *answer.Call, req *proto.ClaimRequest) *proto.Error {
+	want, err := claims.NewWant(proto.Address{Runtime: g.peers.Self, Session: req.Session}, req.Paths, req.Mode)
+	if err != nil {
+		return proto.FieldErrorf(proto.InvalidRequest, "paths", "%v", err)
+	}
+	if req.Wait > 0 && g.queue.waiting >= proto.MaxWaiters {
+		return proto.Errorf(proto.Overloaded, "%d requests are waiting for claims; nothing was written, so ask again shortly, or without wait", proto.MaxWaiters)
+	}
+	a, level := asker{call: call, since: g.clock.Mono}, round.LevelOf(req.Require)
+	if req.Wait > 0 {
+		a.deadline = a.since + time.Duration(req.Wait)
+	}
+	if g.repeat(a, req, level) {
+		return nil
+	}
+	c := g.Table.Same(want)
+	if req.Wait == 0 || c != nil && c.Held() {
+		if err := g.rounds.Admit(level); err != nil {
+			return err
+		}
+	}
+	switch {
+	case c == nil:
+		return g.acquire(a, req, want, level)
+	case c.Held():
+		g.renew(call, c, &proto.Event{TTL: ttlOr(req.TTL, c.TTL), Note: req.Note, RequestID: req.RequestID}, level)
+	default:
+		if req.RequestID != "" {
+			g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, RequestID: req.RequestID})
+		}
+		g.join(g.queue.bids[c], a, level)
+	}
+	return nil
+}
+
+func ttlOr(ttl *proto.Duration, otherwise time.Duration) time.Duration {
+	if ttl == nil {
+		return otherwise
+	}
+	return time.Duration(*ttl)
+}
+
+// repeat answers a request that was made before, and reports whether it was. One that
+// was refused or withdrawn does not count.
+func (g *Grants) repeat(a asker, req *proto.ClaimRequest, level round.Level) bool {
+	id, found := g.Table.Requested(req.Session, req.RequestID)
+	if !found {
+		return false
+	}
+	switch record := g.journal.Queued.Claim(id); {
+	case record.End != nil && (record.Fence == 0 || record.End.Reason == proto.ReasonWithdrawn):
+		return false
+	case record.Fence == 0:
+		b := g.queue.bids[g.Table.Get(g.peers.Self, id)]
+		if a.deadline == 0 && g.queue.waiting < proto.MaxWaiters {
+			a.deadline = b.lastDeadline()
+		}
+		g.join(b, a, level)
+	default:
+		g.replyAsItStands(a.call, record, level)
+	}
+	return true
+}
+
+func (g *Grants) acquire(a asker, req *proto.ClaimRequest, want claims.Want, level round.Level) *proto.Error {
+	if g.journal.Queued.CountClaims() >= proto.MaxLiveClaims {
+		return proto.Errorf(proto.Overloaded, "this runtime has %d live claims, the most it may have; release some, or claim directories", proto.MaxLiveClaims)
+	}
+	if g.journal.Queued.WeighClaims() >= proto.MaxLiveClaimBytes {
+		return proto.Errorf(proto.Overloaded, "this runtime's live claims hold %d MiB of paths and notes, the most they may; release some, or claim directories", proto.MaxLiveClaimBytes>>20)
+	}
+	var place proto.Stamp
+	var blocker *claims.Claim
+	if err := g.Search("paths", len(req.Paths), func() {
+		// A holder blocks at any place in the queue, so finding one spares the second search.
+		blocker = first(g.Table.Blockers(want, claims.EndOfQueue, g.Overdue))
+		if (req.Wait > 0 || blocker == nil || !blocker.Held()) && g.Table.HoldsWhole(want) {
+			place = claims.HeadOfQueue
+			if blocker != nil {
+				blocker = first(g.Table.Blockers(want, place, g.Overdue))
+			}
+		}
+	}); err != nil {
+		return err
+	}
+	in := g.weigh(blocker, level, req.Mode, nil)
+	if in != nil && in.blocker != nil && req.Wait == 0 {
+		a.call.RefuseWhenStored(g.errConflict(g.Table.Blockers(want, cmp.Or(place, claims.EndOfQueue), g.Overdue), false))
+		return nil
+	}
+	if g.rounds.Rejoin() {
+		in = g.weigh(blocker, level, req.Mode, nil)
+	}
+	if in != nil && in.gap != nil && g.patience(a, in) <= g.clock.Mono {
+		a.call.RefuseWhenStored(g.rounds.Refusal(in.gap, "no claim was written"))
+		return nil
+	}
+	terms := &proto.Terms{Session: req.Session, Paths: want.Paths(), Mode: req.Mode, Note: req.Note, RequestID: req.RequestID, Place: place}
+	g.open(&bid{level: level, ttl: ttlOr(req.TTL, proto.DefaultTTL)}, terms, a, in != nil)
+	return nil
+}

@@ -1,0 +1,337 @@
+package grant
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/meshd/meshd/claims"
+	"github.com/meshd/meshd/internal/answer"
+	"github.com/meshd/meshd/internal/assert"
+	"github.com/meshd/meshd/internal/clock"
+	"github.com/meshd/meshd/internal/round"
+	"github.com/meshd/meshd/proto"
+)
+
+const (
+	// A parked bid looks again after overdueRetry if its blocker is overdue while that
+	// one's owner answers, and after gapRetry if it waits for a member or for entries.
+	overdueRetry = 500 * time.Millisecond
+	gapRetry     = 100 * time.Millisecond
+	// maxLateRounds is how many rounds in a row may outlast a claim's own ttl.
+	maxLateRounds = 3
+)
+
+// state says what a bid is waiting for.
+type state int
+
+const (
+	// woken is to be reviewed in this step. Every bid begins so.
+	woken state = iota
+	// inRound has its full lease written, and waits for the members to confirm that.
+	inRound
+	// parked has a short lease, and sleeps until its obstacle may have gone.
+	parked
+	// closed is granted, withdrawn or released.
+	closed
+)
+
+// moves lists the states that may follow each.
+var moves = [...][]state{
+	woken:   {inRound, parked, closed},
+	inRound: {inRound, parked, closed},
+	parked:  {woken, closed},
+	closed:  {},
+}
+
+// bid is one of our claims that is not yet granted.
+type bid struct {
+	state state
+	claim *claims.Claim
+	level round.Level
+	// ttl is the lease that was asked for.
+	ttl        time.Duration
+	askers     []asker
+	lateRounds int
+	// A parked bid has a timer, and a blocker unless it waits for a gap.
+	blocker *claims.Claim
+	timer   *clock.Timer
+}
+
+// asker is a request that is answered when a bid is decided.
+type asker struct {
+	call *answer.Call
+	// since is when it was made, and deadline is zero for a request without wait.
+	since, deadline time.Duration
+}
+
+// queue holds the bids. Their order is not here but in their stamps, where every
+// runtime sees the same one.
+type queue struct {
+	bids map[*claims.Claim]*bid
+	// parked has the parked bids by blocker, and woken those to review.
+	parked map[*claims.Claim][]*bid
+	woken  []*bid
+	// waiting counts the askers with a deadline.
+	waiting int
+}
+
+func (b *bid) waitingTTL() time.Duration { return min(b.ttl, proto.WaitingTTL) }
+
+func (b *bid) lastDeadline() (last time.Duration) {
+	for _, a := range b.askers {
+		last = max(last, a.deadline)
+	}
+	return last
+}
+
+// count adds some askers to those that wait, or with a sign of -1 takes them off.
+func (q *queue) count(sign int, askers ...asker) {
+	for _, a := range askers {
+		if a.deadline != 0 {
+			q.waiting += sign
+		}
+	}
+}
+
+// move is the one place where a bid's state changes.
+func (g *Grants) move(b *bid, to state) {
+	assert.That(slices.Contains(moves[b.state], to), "a bid makes only the moves in its table")
+	q := &g.queue
+	if b.state == parked {
+		if q.parked[b.blocker] = slices.DeleteFunc(q.parked[b.blocker], func(other *bid) bool { return other == b }); len(q.parked[b.blocker]) == 0 {
+			delete(q.parked, b.blocker)
+		}
+		g.clock.Stop(b.timer)
+		b.blocker, b.timer = nil, nil
+	}
+	switch b.state = to; to {
+	case woken:
+		q.woken = append(q.woken, b)
+	case parked:
+		q.parked[b.blocker] = append(q.parked[b.blocker], b)
+	case closed:
+		delete(q.bids, b.claim)
+		q.count(-1, b.askers...)
+	case inRound:
+	}
+}
+
+// open writes a new claim. One that is known to be blocked is parked without a round.
+func (g *Grants) open(b *bid, terms *proto.Terms, a asker, blocked bool) {
+	e := &proto.Event{Kind: proto.ClaimAcquired, ID: g.journal.NewID("c-", 6), TTL: b.ttl, Terms: terms}
+	if blocked {
+		e.TTL = b.waitingTTL()
+	}
+	b.claim, b.askers = g.Table.Queued(g.journal.Emit(e), g.clock.Now), []asker{a}
+	g.queue.bids[b.claim] = b
+	g.queue.count(1, a)
+	if blocked {
+		g.review(b)
+	} else {
+		g.attempt(b)
+	}
+}
+
+// join adds a request for a claim that already waits. The strictest request decides
+// what the claim requires.
+func (g *Grants) join(b *bid, a asker, level round.Level) {
+	b.level, b.askers = max(b.level, level), append(b.askers, a)
+	g.queue.count(1, a)
+	g.wake(b)
+}
+
+// review starts a round for a woken bid that only overdue claims block, or parks it.
+func (g *Grants) review(b *bid) {
+	if in := g.obstacle(b, g.Overdue, nil); in != nil {
+		g.park(b, in, g.Overdue)
+	} else {
+		g.retry(b)
+	}
+}
+
+// retry writes a bid's full lease and runs a fresh round: what an earlier one showed
+// of the other runtimes may no longer be true.
+func (g *Grants) retry(b *bid) {
+	g.emit(b.claim, &proto.Event{Kind: proto.ClaimRenewed, TTL: b.ttl})
+	g.attempt(b)
+}
+
+// attempt runs a round for a bid whose full lease was just written.
+func (g *Grants) attempt(b *bid) {
+	g.move(b, inRound)
+	level := b.level
+	g.rounds.Begin(level, func(o round.Outcome) { g.conclude(b, level, o) })
+}
+
+// conclude decides a bid at the end of a round that ran at some level.
+func (g *Grants) conclude(b *bid, level round.Level, o round.Outcome) {
+	switch {
+	case b.state == closed:
+		return
+	case o.Err != nil:
+		g.withdraw(b, o.Err)
+		return
+	case level != b.level:
+		// A stricter request has joined meanwhile.
+		g.retry(b)
+		return
+	}
+	ignored := g.ignoring(o)
+	switch in := g.obstacle(b, ignored, &o); {
+	case in != nil:
+		g.park(b, in, ignored)
+	case !b.claim.Expired(g.clock.Now):
+		g.grant(b, o)
+	case b.lateRounds < maxLateRounds-1:
+		// The round outlasted the lease, so others may already take the claim for overdue.
+		b.lateRounds++
+		g.retry(b)
+	default:
+		g.withdraw(b, proto.Errorf(proto.Overloaded, "the members take longer to answer than the ttl of %v; "+
+			"the claim is withdrawn, so ask again with a longer one", b.ttl))
+	}
+}
+
+func (g *Grants) grant(b *bid, o round.Outcome) {
+	c := b.claim
+	assert.That(b.state == inRound && c.TTL == b.ttl, "a claim is granted by a round for its full lease")
+	g.move(b, closed)
+	if c.Terms.Mode != proto.Advisory {
+		o.Unseen = g.rounds.Unconfirmed(o)
+	}
+	g.emit(c, &proto.Event{Kind: proto.ClaimHeld, Seen: len(o.Seen) + 1, UnseenBy: o.Unseen})
+	if first(g.Table.Rivals(c)) != nil {
+		g.watchContest(c)
+	}
+	granted := promise{stamp: g.journal.LastQueued(), until: c.Expires(), unseen: o.Unseen}
+	g.journal.WhenStored(func(err *proto.Error) {
+		if err != nil && c.End == nil {
+			g.end(c, ending{reason: proto.ReasonWithdrawn})
+		}
+		for _, a := range b.askers {
+			g.replyHeld(a.call, c, granted, err)
+		}
+	})
+}
+
+// park lets a bid sleep until its obstacle may have gone, its own lease needs renewing,
+// or an asker has waited long enough. If no asker will wait, it is withdrawn instead.
+func (g *Grants) park(b *bid, in *obstacle, ignored func(*claims.Claim) bool) {
+	if refusal := g.dismissImpatient(b, in, ignored); refusal != nil {
+		g.withdraw(b, refusal)
+		return
+	}
+	c, now := b.claim, g.clock.Now
+	if now.Mono >= c.Leased()+c.TTL/2 || c.Expired(now) || c.TTL > b.waitingTTL() {
+		g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, TTL: b.waitingTTL()})
+	}
+	at := now.Mono + gapRetry
+	if in.blocker != nil {
+		if at = g.Table.OverdueAt(in.blocker, now); at <= now.Mono {
+			at = now.Mono + overdueRetry
+		}
+	}
+	at = min(at, c.Leased()+c.TTL/2)
+	for _, a := range b.askers {
+		at = min(at, g.patience(a, in))
+	}
+	b.blocker, b.lateRounds, b.timer = in.blocker, 0, g.clock.At(at, func() { g.wake(b) })
+	g.move(b, parked)
+}
+
+// dismissImpatient refuses the askers of a blocked bid that will wait no longer. If
+// that is all of them, it leaves them to the caller and returns their refusal.
+func (g *Grants) dismissImpatient(b *bid, in *obstacle, ignored func(*claims.Claim) bool) *proto.Error {
+	if g.stopping {
+		return proto.Stopping()
+	}
+	impatient := func(a asker) bool { return g.patience(a, in) <= g.clock.Mono }
+	if !slices.ContainsFunc(b.askers, impatient) {
+		return nil
+	}
+	refusal := g.refusal(b, in, ignored)
+	if !slices.ContainsFunc(b.askers, func(a asker) bool { return !impatient(a) }) {
+		return refusal
+	}
+	b.askers = slices.DeleteFunc(b.askers, func(a asker) bool {
+		if impatient(a) {
+			g.queue.count(-1, a)
+			a.call.RefuseWhenStored(refusal)
+		}
+		return impatient(a)
+	})
+	return nil
+}
+
+// withdraw ends a claim that will not be granted, and refuses its askers.
+func (g *Grants) withdraw(b *bid, refusal *proto.Error) {
+	g.move(b, closed)
+	g.end(b.claim, ending{reason: proto.ReasonWithdrawn})
+	// A loser is answered once the others know that it has withdrawn. Its caller may go
+	// on to ask another runtime, which would otherwise refuse because of this claim.
+	level := round.Local
+	if refusal.Code == proto.ClaimConflict {
+		level = min(b.level, round.Linked)
+	}
+	g.rounds.Begin(level, func(round.Outcome) {
+		for _, a := range b.askers {
+			a.call.RefuseWhenStored(refusal)
+		}
+	})
+}
+
+// wake has a parked bid reviewed at the end of the step, when all that arrived
+// together has been folded.
+func (g *Grants) wake(b *bid) {
+	if b.state == parked {
+		g.move(b, woken)
+	}
+}
+
+func (g *Grants) wakeBehind(blocker *claims.Claim) {
+	bids := g.queue.parked[blocker]
+	delete(g.queue.parked, blocker)
+	for _, b := range bids {
+		g.wake(b)
+	}
+}
+
+func (q *queue) inOrder() []*bid {
+	return slices.SortedFunc(maps.Values(q.bids), func(a, b *bid) int { return cmp.Compare(a.claim.Stamp, b.claim.Stamp) })
+}
+
+// WakeAll has every parked bid reviewed.
+func (g *Grants) WakeAll() {
+	for _, b := range g.queue.inOrder() {
+		g.wake(b)
+	}
+}
+
+// ReviewWoken reviews the bids that were woken, and reports whether there were any.
+func (g *Grants) ReviewWoken() bool {
+	bids := g.queue.woken
+	g.queue.woken = nil
+	for _, b := range bids {
+		if b.state == woken {
+			g.review(b)
+		}
+	}
+	return len(bids) > 0
+}
+
+// RefuseWaiters withdraws every bid that is not in a round.
+func (g *Grants) RefuseWaiters(refusal *proto.Error) {
+	for _, b := range g.queue.inOrder() {
+		if b.state != inRound {
+			g.withdraw(b, refusal)
+		}
+	}
+}
+
+// Stop withdraws the bids that wait, now and from now on.
+func (g *Grants) Stop() {
+	g.stopping = true
+	g.RefuseWaiters(proto.Stopping())
+}

@@ -1,0 +1,192 @@
+package grant
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/meshd/meshd/claims"
+	"github.com/meshd/meshd/internal/answer"
+	"github.com/meshd/meshd/internal/round"
+	"github.com/meshd/meshd/proto"
+)
+
+// ending says why a claim ends. Rival is the claim that it lost to, and by is the
+// other session that forced its release.
+type ending struct {
+	reason proto.Reason
+	rival  *claims.Claim
+	by     string
+}
+
+// Expire releases our claims whose leases are over.
+func (g *Grants) Expire() {
+	for {
+		c, at := g.Table.NextExpiry(g.clock.Now)
+		if at > g.clock.Mono {
+			return
+		}
+		g.end(c, ending{reason: proto.ReasonExpired})
+	}
+}
+
+// EndAll ends all of our claims, or only those that wait, and returns how many that was.
+func (g *Grants) EndAll(reason proto.Reason, onlyWaiting bool) (ended int) {
+	for _, record := range slices.Collect(g.journal.Queued.Claims("")) {
+		if !onlyWaiting || !record.Held() {
+			g.end(g.Table.Get(g.peers.Self, record.ID), ending{reason: reason})
+			ended++
+		}
+	}
+	return ended
+}
+
+// EndSession ends a session's claims, and returns how many that was.
+func (g *Grants) EndSession(session string) int {
+	var live []*claims.Claim
+	for c := range g.Table.OfSession(session, g.peers.Self, "") {
+		if c.Runtime != g.peers.Self {
+			break
+		}
+		if c.End == nil {
+			live = append(live, c)
+		}
+	}
+	for _, c := range live {
+		g.end(c, ending{reason: proto.ReasonSessionClosed})
+	}
+	return len(live)
+}
+
+// end releases one of our live claims, and tells those whom that concerns.
+func (g *Grants) end(c *claims.Claim, why ending) {
+	held, e := c.Held(), &proto.Event{Kind: proto.ClaimReleased, Reason: why.reason, By: why.by}
+	if why.rival != nil {
+		e.Rival = why.rival.ID
+	}
+	g.emit(c, e)
+	g.wakeBehind(c)
+	if b := g.queue.bids[c]; b != nil {
+		g.move(b, closed)
+		for _, a := range b.askers {
+			a.call.RefuseWhenStored(errEnded(c.ClaimRecord))
+		}
+	}
+	if held {
+		g.tellOfEnd(c, why)
+	}
+}
+
+// tellOfEnd tells a session that it no longer holds a claim, unless it released that itself.
+func (g *Grants) tellOfEnd(c *claims.Claim, why ending) {
+	notice, cause := &proto.Notice{Kind: proto.NoticeClaimEnded, Claim: c.ID, Reason: why.reason}, ""
+	switch {
+	case why.rival != nil:
+		notice.Rival, notice.RivalClaim = owner(why.rival).String(), why.rival.ID
+		cause = notice.Rival + " was granted the same paths out of sight, and ranks higher"
+	case why.by != "":
+		cause = proto.Address{Runtime: g.peers.Self, Session: why.by}.String() + " forced that"
+	case why.reason == proto.ReasonRewound:
+		cause = "this runtime lost entries or was restored from a backup"
+	case why.reason == proto.ReasonExpired:
+		cause = "its ttl passed without a renewal"
+	default:
+		return
+	}
+	g.Notify(c.Terms.Session, notice, fmt.Sprintf("Your claim %s on %s ended as %s: %s. Stop changing those paths, or claim them again.",
+		c.ID, describePaths(c.Terms.Paths), why.reason, cause))
+}
+
+// ownClaim returns our claim with an id, live or ended, if session may change it.
+func (g *Grants) ownClaim(id, session string) (*proto.ClaimRecord, *proto.Error) {
+	record := g.journal.Queued.Claim(id)
+	if record == nil {
+		return nil, g.errNotOurs(id)
+	}
+	if session != "" && session != record.Terms.Session {
+		return nil, proto.Errorf(proto.NotOwn, "claim %s belongs to session %s, not %s; name that session to act for it",
+			id, record.Terms.Session, session)
+	}
+	return record, nil
+}
+
+// Renew restarts the lease of a held claim.
+func (g *Grants) Renew(call *answer.Call, req *proto.RenewRequest) *proto.Error {
+	record, err := g.ownClaim(req.Claim, req.Session)
+	switch {
+	case err != nil:
+		return err
+	case record.End != nil:
+		call.RefuseWhenStored(errEnded(record))
+		return nil
+	case !record.Held():
+		return proto.Errorf(proto.NotHeld, "claim %s is still waiting, and the sidecar renews it meanwhile; wait for its answer", record.ID)
+	}
+	level := round.LevelOf(req.Require)
+	if err := g.rounds.Admit(level); err != nil {
+		return err
+	}
+	g.renew(call, g.Table.Get(g.peers.Self, record.ID), &proto.Event{TTL: ttlOr(req.TTL, record.TTL)}, level)
+	return nil
+}
+
+// renew writes a renewal, which stands whoever confirms it.
+func (g *Grants) renew(call *answer.Call, c *claims.Claim, renewal *proto.Event, level round.Level) {
+	renewal.Kind = proto.ClaimRenewed
+	g.emit(c, renewal)
+	renewed, rivals := promise{stamp: renewal.Stamp, until: c.Expires()}, slices.Collect(g.Table.Rivals(c))
+	g.rounds.Begin(level, func(o round.Outcome) {
+		if o.Err == nil && c.End == nil && !g.yield(c, rivals, o) {
+			g.updateSeen(c, level, o)
+			ignored := g.ignoring(o)
+			for rival := range g.Table.Rivals(c) {
+				if !ignored(rival) {
+					renewed.until = 0
+				}
+			}
+		}
+		renewed.unseen = g.rounds.Unconfirmed(o)
+		g.journal.WhenStored(func(err *proto.Error) { g.replyHeld(call, c, renewed, cmp.Or(err, o.Err)) })
+	})
+}
+
+// Release ends a claim. It is accepted offline, and reaches the others when a link
+// does: refusing it would only keep the paths held for longer.
+func (g *Grants) Release(call *answer.Call, req *proto.ReleaseRequest) *proto.Error {
+	id, session, level := req.Claim, req.Session, round.LevelOf(req.Require)
+	if id == "" {
+		var found bool
+		if id, found = g.Table.Requested(req.Session, req.RequestID); !found {
+			return proto.Errorf(proto.NotFound, "session %s has no claim with request id %q; `meshd ls` lists the live ones", req.Session, req.RequestID)
+		}
+	}
+	if req.Force {
+		session = ""
+	}
+	record, err := g.ownClaim(id, session)
+	if err != nil {
+		return err
+	}
+	// A request that only joined an earlier request's wait does not end that wait.
+	joined := req.Claim == "" && req.RequestID != record.Terms.RequestID
+	if req.IfWaiting && (record.Held() || joined) {
+		g.replyAsItStands(call, record, level)
+		return nil
+	}
+	if record.End == nil {
+		if err := g.rounds.Admit(level); err != nil {
+			return err
+		}
+		c, why := g.Table.Get(g.peers.Self, id), ending{reason: proto.ReasonReleased}
+		if !c.Held() {
+			why.reason = proto.ReasonWithdrawn
+		}
+		if req.Force && req.Session != c.Terms.Session {
+			why.by = req.Session
+		}
+		g.end(c, why)
+		record = c.ClaimRecord
+	}
+	g.rounds.ReplyAfter(call, record.End.Stamp, level, func(o round.Outcome) proto.Reply { return g.claimReply(record, o.Unseen, 0) })
+	return nil
+}

@@ -1,0 +1,86 @@
+package grant
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/meshd/meshd/claims"
+	"github.com/meshd/meshd/internal/roster"
+	"github.com/meshd/meshd/internal/round"
+	"github.com/meshd/meshd/proto"
+)
+
+// obstacle is what keeps a claim from being granted: another claim, or a gap in what
+// is known of the others. With neither, the search for a blocker was too costly.
+type obstacle struct {
+	blocker *claims.Claim
+	gap     *round.Gap
+}
+
+// obstacle returns what is in a bid's way, or nil. The outcome is that of its round,
+// or nil before one. The claims may have grown since the bid was accepted, so the
+// search can still prove too costly.
+func (g *Grants) obstacle(b *bid, ignored func(*claims.Claim) bool, o *round.Outcome) *obstacle {
+	var blocker *claims.Claim
+	verdict := g.Table.Bounded(g.clock.Now, func() {
+		if blocker = g.Table.Blocker(b.claim, ignored); blocker == nil {
+			blocker = first(g.perhapsGranted(b.claim, ignored))
+		}
+	})
+	if blocker == nil && verdict != claims.Done {
+		return &obstacle{}
+	}
+	return g.weigh(blocker, b.level, b.claim.Terms.Mode, o)
+}
+
+// weigh chooses between a blocker, which may be nil, and a gap. The blocker counts,
+// unless its release may be among the entries that are on their way.
+func (g *Grants) weigh(blocker *claims.Claim, level round.Level, mode proto.Mode, o *round.Outcome) *obstacle {
+	switch gap := g.rounds.Gap(level, mode != proto.Advisory, o); {
+	case gap != nil && (blocker == nil || gap.Reason == proto.CatchingUp && slices.Contains(gap.Runtimes, blocker.Runtime)):
+		return &obstacle{gap: gap}
+	case blocker != nil:
+		return &obstacle{blocker: blocker}
+	}
+	return nil
+}
+
+// perhapsGranted yields the conflicting claims of forgotten runtimes that never saw c.
+// One that reads as a later waiter may have been granted just before its runtime died.
+func (g *Grants) perhapsGranted(c *claims.Claim, ignored func(*claims.Claim) bool) iter.Seq[*claims.Claim] {
+	return func(yield func(*claims.Claim) bool) {
+		if c.Terms.Place != 0 || !slices.ContainsFunc(g.peers.Present(), (*roster.Runtime).MayHoldLeases) {
+			return
+		}
+		for other := range g.Table.Blockers(c.Want(), claims.EndOfQueue, ignored) {
+			if r := g.peers.Get(other.Runtime); r != nil && !r.IsMember() && r.Acks.Confirmed < c.Stamp && !yield(other) {
+				return
+			}
+		}
+	}
+}
+
+// patience returns until when an asker waits for an obstacle to go.
+func (g *Grants) patience(a asker, in *obstacle) time.Duration {
+	switch {
+	case in.blocker != nil:
+		return a.deadline
+	case in.gap != nil:
+		return g.rounds.Patience(in.gap, a.since, a.deadline)
+	}
+	return 0
+}
+
+func (g *Grants) refusal(b *bid, in *obstacle, ignored func(*claims.Claim) bool) *proto.Error {
+	switch waited := b.lastDeadline() != 0; {
+	case in.gap != nil:
+		return g.rounds.Refusal(in.gap, "the claim is not granted")
+	case in.blocker == nil:
+		return errTooCostly("paths", "the claim is withdrawn")
+	case !in.blocker.Held() && claims.CompareQueue(in.blocker, b.claim) > 0:
+		return g.errConflict(g.perhapsGranted(b.claim, ignored), waited)
+	default:
+		return g.errConflict(g.Table.BlockersOf(b.claim, ignored), waited)
+	}
+}

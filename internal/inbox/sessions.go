@@ -1,0 +1,55 @@
+package inbox
+
+import (
+	"github.com/meshd/meshd/internal/answer"
+	"github.com/meshd/meshd/proto"
+)
+
+// OpenSession stores a session's mode, and then sweeps all that it is owed,
+// however long ago that arrived.
+func (p *Post) OpenSession(call *answer.Call, req *proto.SessionOpenRequest) *proto.Error {
+	open := p.journal.Queued.Session(req.Session)
+	if open == nil && p.journal.Queued.CountSessions() >= proto.MaxSessions {
+		return proto.Errorf(proto.Overloaded, "%d sessions are open, the most there may be; close some with `meshd session close`", proto.MaxSessions)
+	}
+	p.rounds.Rejoin()
+	if open == nil || open.Delivery != req.Delivery {
+		p.emit(&proto.Event{Kind: proto.SessionOpened, Session: req.Session, Delivery: req.Delivery})
+	}
+	call.ReplyWhenStored(func() proto.Reply {
+		p.sweep(req.Session)
+		return &proto.SessionReply{Session: req.Session, Delivery: req.Delivery, Pending: p.inbox.Count(req.Session)}
+	})
+	return nil
+}
+
+// CloseSession closes a session if it is open. Its messages stay owed.
+func (p *Post) CloseSession(session string) {
+	if p.journal.Queued.Session(session) != nil {
+		p.emit(&proto.Event{Kind: proto.SessionClosed, Session: session})
+	}
+}
+
+// Acknowledge takes exactly the messages named, so that none is passed over unread.
+func (p *Post) Acknowledge(call *answer.Call, req *proto.AckRequest) {
+	acked := 0
+	for _, messageID := range req.IDs {
+		if message, owed := p.inbox.Get(req.Session, messageID); owed && p.acknowledge(message) {
+			acked++
+		}
+	}
+	call.ReplyWhenStored(func() proto.Reply {
+		// The message that held the others back may have been among them.
+		p.sweep(req.Session)
+		return &proto.AckReply{Acked: acked, Remaining: p.inbox.Count(req.Session)}
+	})
+}
+
+// acknowledge reports whether the message was not acknowledged before.
+func (p *Post) acknowledge(message Message) bool {
+	if p.journal.Queued.Acked(message.ID) {
+		return false
+	}
+	p.emit(&proto.Event{Kind: proto.MessageAcked, ID: message.ID, Session: message.Letter.To.Session, Runtime: message.Runtime})
+	return true
+}

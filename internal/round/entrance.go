@@ -1,0 +1,79 @@
+package round
+
+import (
+	"slices"
+	"time"
+
+	"github.com/meshd/meshd/internal/doctor"
+	"github.com/meshd/meshd/internal/roster"
+	"github.com/meshd/meshd/proto"
+)
+
+// entrance is the way into the mesh of a runtime that nobody waits for: one that
+// left, or an ephemeral one that has never linked. Others grant without asking it,
+// so it grants nothing until a member has confirmed that it is there.
+type entrance struct {
+	// announced is the event to be confirmed. It is zero once that is done.
+	announced proto.Stamp
+	// NeverLinked is set for an ephemeral runtime until its first link.
+	NeverLinked bool
+	// LinkBy is until when, after a start, a claim waits for the first link.
+	LinkBy time.Duration
+}
+
+// Joining reports whether this runtime still waits for that confirmation.
+func (e *entrance) Joining() bool { return e.announced != 0 }
+
+// Announce writes that this runtime runs, and is a member.
+func (rs *Rounds) Announce() {
+	e, header := &proto.Event{Kind: proto.RuntimeStarted}, rs.Journal.Queued.Header()
+	if header.Returning || header.Left && slices.ContainsFunc(rs.Peers.All(), func(r *roster.Runtime) bool { return !r.Forgotten() }) {
+		e.Reason = proto.ReasonReturning
+	}
+	if rs.Journal.Emit(e); e.Reason != "" || rs.NeverLinked {
+		rs.announced = e.Stamp
+	}
+}
+
+// Rejoin comes before a write that others have to wait for. It reports whether this
+// runtime had left.
+func (rs *Rounds) Rejoin() bool {
+	left := rs.Journal.Queued.Header().Left
+	if left {
+		rs.Announce()
+	}
+	return left
+}
+
+// Introduced reports whether a member has confirmed a joining runtime, and all that it
+// has of other journals is folded here. We then know of every claim that was granted
+// without us, and whoever asks that member learns of us. If all others have departed,
+// any of them will do.
+func (rs *Rounds) Introduced() bool {
+	return rs.Joining() && slices.ContainsFunc(rs.Peers.Present(), func(r *roster.Runtime) bool {
+		return (r.IsMember() || rs.Peers.Alone()) && r.Acks.Confirmed >= rs.announced &&
+			!slices.ContainsFunc(slices.Concat(r.Acks.Ahead, r.Acks.Forgotten), rs.Peers.Misses)
+	})
+}
+
+// Enter ends the joining.
+func (rs *Rounds) Enter() {
+	rs.entrance = entrance{}
+	if header := rs.Journal.Queued.Header(); header.Returning && !header.Left {
+		rs.Journal.Emit(&proto.Event{Kind: proto.RuntimeStarted})
+	}
+}
+
+// WhyNotJoined explains a joining runtime that has no link.
+func (rs *Rounds) WhyNotJoined() proto.Finding {
+	self := rs.Peers.Self
+	switch alone := rs.Peers.Alone(); {
+	case rs.NeverLinked && alone:
+		return doctor.NotInvited.On(self, "this runtime is ephemeral, was given no invite, and has never linked")
+	case rs.NeverLinked:
+		return doctor.NotJoined.On(self, "this runtime is ephemeral and has never linked with its mesh")
+	case alone:
+		return doctor.AllLeft.On(self, "this runtime left the mesh, as did all others, and none has confirmed its return")
+	}
+	return doctor.NotJoined.On(self, "no member has confirmed that this runtime is in the mesh")
+}
