@@ -31,9 +31,7 @@ linters:
             - ${base-path}/fold/*.go
             - ${base-path}/claims/*.go
             - ${base-path}/catchup/*.go
-            - ${base-path}/internal/node/*.go
-            - ${base-path}/internal/inbox/*.go
-            - ${base-path}/internal/doctor/*.go
+            - ${base-path}/internal/{assert,clock,prose,doctor,roster,writer,answer,round,grant,inbox,node}/*.go
             - "!$test"
           deny:
             - {pkg: os, desc: this package is pure}
@@ -55,19 +53,59 @@ linters:
           allow:
             - github.com/meshd/meshd/proto$
           deny: *module
+        basics:
+          list-mode: lax
+          files: ["${base-path}/internal/{assert,clock,prose,doctor,roster}/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/internal/prose$
+          deny: *module
+        writer:
+          list-mode: lax
+          files: ["${base-path}/internal/{writer,answer}/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/fold$
+            - github.com/meshd/meshd/internal/assert$
+            - github.com/meshd/meshd/internal/clock$
+            - github.com/meshd/meshd/internal/writer$
+          deny: *module
+        round:
+          list-mode: lax
+          files: ["${base-path}/internal/round/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/internal/answer$
+            - github.com/meshd/meshd/internal/clock$
+            - github.com/meshd/meshd/internal/doctor$
+            - github.com/meshd/meshd/internal/prose$
+            - github.com/meshd/meshd/internal/roster$
+            - github.com/meshd/meshd/internal/writer$
+          deny: *module
         catchup:
           list-mode: lax
           files: ["${base-path}/catchup/*.go", "!$test"]
           allow:
-            - github.com/meshd/meshd/internal/doctor$
             - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/internal/assert$
+            - github.com/meshd/meshd/internal/doctor$
+            - github.com/meshd/meshd/internal/roster$
+            - github.com/meshd/meshd/internal/round$
           deny: *module
-        claims:
+        grant:
           list-mode: lax
-          files: ["${base-path}/claims/*.go", "!$test"]
+          files: ["${base-path}/internal/grant/*.go", "!$test"]
           allow:
             - github.com/meshd/meshd/proto$
-            - github.com/meshd/meshd/fold$
+            - github.com/meshd/meshd/claims$
+            - github.com/meshd/meshd/internal/answer$
+            - github.com/meshd/meshd/internal/assert$
+            - github.com/meshd/meshd/internal/clock$
+            - github.com/meshd/meshd/internal/doctor$
+            - github.com/meshd/meshd/internal/prose$
+            - github.com/meshd/meshd/internal/roster$
+            - github.com/meshd/meshd/internal/round$
+            - github.com/meshd/meshd/internal/writer$
           deny: *module
         inbox:
           list-mode: lax
@@ -75,6 +113,14 @@ linters:
           allow:
             - github.com/meshd/meshd/proto$
             - github.com/meshd/meshd/fold$
+            - github.com/meshd/meshd/internal/answer$
+            - github.com/meshd/meshd/internal/assert$
+            - github.com/meshd/meshd/internal/clock$
+            - github.com/meshd/meshd/internal/doctor$
+            - github.com/meshd/meshd/internal/prose$
+            - github.com/meshd/meshd/internal/roster$
+            - github.com/meshd/meshd/internal/round$
+            - github.com/meshd/meshd/internal/writer$
           deny: *module
         node:
           list-mode: lax
@@ -84,7 +130,22 @@ linters:
             - github.com/meshd/meshd/catchup$
             - github.com/meshd/meshd/claims$
             - github.com/meshd/meshd/fold$
+            - github.com/meshd/meshd/internal/answer$
+            - github.com/meshd/meshd/internal/clock$
+            - github.com/meshd/meshd/internal/doctor$
+            - github.com/meshd/meshd/internal/grant$
             - github.com/meshd/meshd/internal/inbox$
+            - github.com/meshd/meshd/internal/prose$
+            - github.com/meshd/meshd/internal/roster$
+            - github.com/meshd/meshd/internal/round$
+            - github.com/meshd/meshd/internal/writer$
+          deny: *module
+        claims:
+          list-mode: lax
+          files: ["${base-path}/claims/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/fold$
           deny: *module
         datadir:
           list-mode: lax
@@ -186,6 +247,7 @@ linters:
             - github.com/meshd/meshd/fold$
             - github.com/meshd/meshd/internal/api$
             - github.com/meshd/meshd/internal/broker$
+            - github.com/meshd/meshd/internal/doctor$
             - github.com/meshd/meshd/internal/datadir$
             - github.com/meshd/meshd/internal/node$
             - github.com/meshd/meshd/journal$
@@ -207,7 +269,7 @@ linters:
   exclusions:
     rules:
       - linters: [forbidigo]
-        path-except: ^(proto|fold|claims|catchup|internal/node|internal/inbox)/
+        path-except: ^(proto|fold|claims|catchup|internal/(assert|clock|prose|doctor|roster|writer|answer|round|grant|inbox|node))/
 
 formatters:
   enable: [gofmt]
