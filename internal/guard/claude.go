@@ -39,6 +39,9 @@ func ReadToolCall(r io.Reader) (ToolCall, error) {
 	if err := json.NewDecoder(io.LimitReader(r, maxCallBytes)).Decode(&input); err != nil {
 		return ToolCall{}, fmt.Errorf("standard input is not the JSON of a %s hook: %w", preToolUse, err)
 	}
+	if input.Tool == "" {
+		return ToolCall{}, fmt.Errorf("standard input has no tool_name, so it is not the JSON of a %s hook", preToolUse)
+	}
 	call := ToolCall{Dir: cmp.Or(input.Dir, ".")}
 	// The tool Read has a file_path too, and comes here if a user widens the matcher.
 	if !slices.Contains(strings.Split(editTools, "|"), input.Tool) {

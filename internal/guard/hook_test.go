@@ -162,3 +162,10 @@ func TestSettingsThatDoNotReadAreLeftAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestTheBlockIsFoundInAHookCheckedOutWithCRLF(t *testing.T) {
+	script := strings.ReplaceAll(shebang+block(Program{}, false)+"make lint\n", "\n", "\r\n")
+	if before, after, ok := cutBlock(script); !ok || before+after != "#!/bin/sh\r\nmake lint\r\n" {
+		t.Errorf("got %q, %q, %v", before, after, ok)
+	}
+}
