@@ -118,7 +118,7 @@ func (d *Dir) prepare() error {
 	if err := errors.Join(makeDir(d.StorePath()), makeDir(d.JournalPath())); err != nil {
 		return err
 	}
-	if err := d.hold(d.file(ownerLock), d.StorePath(), d.JournalPath()); err != nil {
+	if err := d.hold(d.StorePath(), d.file(ownerLock), d.JournalPath()); err != nil {
 		return err
 	}
 	// An earlier sidecar's endpoint must be gone before commands see the lock.

@@ -18,7 +18,7 @@ type heldFile struct {
 	info fs.FileInfo
 }
 
-// hold opens the parts of the directory that [Dir.Check] looks for.
+// hold opens the parts of the directory that [Dir.Check] looks for, the store first.
 func (d *Dir) hold(paths ...string) error {
 	for _, path := range paths {
 		file, err := os.Open(path)
@@ -43,8 +43,13 @@ func (d *Dir) letGo() {
 
 // Check fails once the directory has been deleted, moved or replaced, and from
 // then on. The path may by then be another sidecar's.
-func (d *Dir) Check() error {
-	for _, held := range d.held {
+func (d *Dir) Check() error { return d.check(d.held) }
+
+// CheckStore is [Dir.Check] for the streams alone, at a third of the cost.
+func (d *Dir) CheckStore() error { return d.check(d.held[:1]) }
+
+func (d *Dir) check(parts []heldFile) error {
+	for _, held := range parts {
 		if now, err := os.Stat(held.file.Name()); err != nil || !os.SameFile(now, held.info) {
 			what := "it, or a part of it, was deleted, moved or replaced"
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {

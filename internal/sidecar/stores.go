@@ -81,7 +81,7 @@ func (s *stores) keepWriting(store node.Store) {
 // write is not cancelled when the sidecar stops: the server would finish it anyway,
 // and not knowing the result would make the stop unclean. Each step has a timeout.
 func (s *stores) write(store node.Store) (err error) {
-	if err := s.dir.Check(); err != nil {
+	if err := s.dir.CheckStore(); err != nil {
 		return err
 	}
 	ctx, began := context.WithoutCancel(s.ctx), time.Now()
@@ -101,7 +101,7 @@ func (s *stores) write(store node.Store) (err error) {
 		}
 	}
 	// A write to a file that was deleted meanwhile succeeds, and stores nothing.
-	if lost := s.dir.Check(); lost != nil {
+	if lost := s.dir.CheckStore(); lost != nil {
 		return lost
 	}
 	if store.Runtime == s.self && s.failing.Swap(err != nil) && err == nil {
