@@ -123,6 +123,10 @@ func (l *lease) firstWrite(at time.Duration) write {
 	return l.writes[len(l.writes)-1]
 }
 
+func (r *record) carries(requestID string) bool {
+	return slices.ContainsFunc(r.Events, func(e *proto.Event) bool { return e.RequestID == requestID })
+}
+
 // standing returns the write that gave a held lease its length as of a time. Later
 // ones only shortened it, so whoever has this one keeps out for long enough.
 func (l *lease) standing(at time.Duration) write {
@@ -187,7 +191,7 @@ func (w *world) checkClaimReply(p *process, c *call, reply *proto.ClaimReply) {
 		if c.takenAt < l.decided || c.takenAt == l.writes[0].at {
 			w.checkAsked(p, req, l)
 		}
-	case claims && req.RequestID != "" && written.at != c.takenAt:
+	case claims && req.RequestID != "" && (written.at != c.takenAt || !written.carries(req.RequestID)):
 		// It is a repeat, and speaks of the lease as it stood and the members of that time.
 		w.count(repeatedClaim, true)
 		written = l.standing(c.takenAt)

@@ -133,19 +133,42 @@ func (t *trial) replaceHolder(h *host) {
 		return
 	}
 	t.swell(p)
-	hold := proto.ClaimRequest{Session: t.session(), Paths: t.paths[:1], TTL: new(proto.Duration(long)), Require: t.require()}
-	t.ask(p, new(hold), ignore)
-	t.later(0, time.Second, func() {
-		if len(t.present()) > 1 && !h.gone && t.chance(0.7) {
-			t.retire(h)
-			t.forget(h)
-		}
-		t.later(0, 300*time.Millisecond, func() {
-			if newcomer := t.invite(); newcomer != nil {
-				t.ask(newcomer.process, &hold, ignore)
+	hold := proto.ClaimRequest{Session: t.session(), Paths: []string{pick(t.world, t.paths[0], "own")}, TTL: new(proto.Duration(long)), Require: t.require()}
+	t.ask(p, new(hold), func(node.Reply) {
+		// It may die before anyone has its grant.
+		t.later(0, pick(t.world, time.Millisecond, 500*time.Millisecond), func() {
+			if len(t.present()) > 1 && !h.gone && t.chance(0.7) {
+				t.unplug(h)
+				t.retire(h)
+				t.forget(h)
 			}
+			t.later(0, 300*time.Millisecond, func() { t.follow(h, hold) })
 		})
 	})
+}
+
+// unplug ends a host's links at both ends, so that the frames on their way are lost.
+func (t *trial) unplug(h *host) {
+	for _, x := range t.wires {
+		if slices.Contains(x.hosts[:], h) {
+			t.closeEnd(x, 0, false)
+			t.closeEnd(x, 1, false)
+		}
+	}
+}
+
+// follow starts a newcomer that makes a holder's request at once. It may be unable
+// to store the holder's journal for a while.
+func (t *trial) follow(holder *host, req proto.ClaimRequest) {
+	h := t.invite()
+	if h == nil {
+		return
+	}
+	if t.chance(0.5) {
+		h.disk.failing = holder.name
+		t.later(0, outage, func() { h.disk.failing = "" })
+	}
+	t.ask(h.process, &req, ignore)
 }
 
 // dieWaiting has a host queue for a long lease and die, with another behind it.
@@ -293,7 +316,7 @@ func (t *trial) succeed(old *host) {
 }
 
 func (t *trial) forget(h *host) {
-	if p := pick(t.world, t.hosts...).process; p != nil {
+	if p := pick(t.world, t.present()...).process; p != nil {
 		t.ask(p, &proto.ForgetRequest{Runtime: h.name}, ignore)
 	}
 }
