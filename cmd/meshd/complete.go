@@ -21,7 +21,7 @@ func completeFlag(cmd *cobra.Command, name string, complete cobra.CompletionFunc
 // completeFrom completes from the sidecar, and offers nothing without one.
 func (a *app) completeFrom(list func(context.Context, *client.Client) []cobra.Completion) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
-		mesh, err := a.connect(client.WithDialTimeout(completionTimeout))
+		mesh, err := a.connectIfRunning(client.WithDialTimeout(completionTimeout))
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}

@@ -25,18 +25,28 @@ const (
 
 	startTimeout = time.Minute
 	pollInterval = 10 * time.Millisecond
+	// demandTimeout leaves a hook time to warn before its host gives up on it.
+	demandTimeout = 8 * time.Second
 )
 
-// detach runs `meshd serve` in the background, with the given flags over the stored
-// ones, and returns once that sidecar answers for dir. The caller must not hold dir.
-func (a *app) detach(ctx context.Context, dir string, given datadir.Flags) error {
+// launched is a sidecar that this process has started in the background.
+type launched struct {
+	pid    int
+	exited chan error
+	// Its lines begin at logStart in the file log.
+	log      string
+	logStart int64
+}
+
+// launch runs `meshd serve` in the background, with the given flags over the stored ones.
+func launch(dir string, given datadir.Flags) (*launched, error) {
 	self, err := os.Executable()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	log, start, err := openLog(dir)
 	if err != nil {
-		return fmt.Errorf("opening the sidecar's log: %w; name a writable directory with --data", err)
+		return nil, fmt.Errorf("opening the sidecar's log: %w; name a writable directory with --data", err)
 	}
 	defer func() { _ = log.Close() }()
 	// The flags go in the environment, where `ps` does not show a token or an invite.
@@ -47,27 +57,89 @@ func (a *app) detach(ctx context.Context, dir string, given datadir.Flags) error
 	withholdOpenFiles()
 	sidecar.Stdout, sidecar.Stderr, sidecar.SysProcAttr = log, log, detached()
 	if err := sidecar.Start(); err != nil {
-		return fmt.Errorf("starting the sidecar: %w", err)
+		return nil, fmt.Errorf("starting the sidecar: %w", err)
 	}
-	exited := make(chan error, 1)
-	go func() { exited <- sidecar.Wait() }()
+	l := &launched{pid: sidecar.Process.Pid, exited: make(chan error, 1), log: log.Name(), logStart: start}
+	go func() { l.exited <- cmp.Or(sidecar.Wait(), errors.New("it exited")) }()
+	return l, nil
+}
 
+// failed is the error for a sidecar that exited before it answered.
+func (l *launched) failed(exit error) error {
+	return fmt.Errorf("the sidecar did not start (%w):\n%s", exit, lastLines(l.log, l.logStart))
+}
+
+// startDetached launches a sidecar, and returns once that sidecar answers for
+// dir. The caller must not hold dir.
+func startDetached(ctx context.Context, dir string, given datadir.Flags) (startedSidecar, error) {
+	sidecar, err := launch(dir, given)
+	if err != nil {
+		return startedSidecar{}, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	for {
-		if started, ok := answers(ctx, dir, sidecar.Process.Pid); ok {
-			started.Log = log.Name()
-			if a.json {
-				return printValue(a, started)
+		if started, ok := answers(ctx, dir, sidecar.pid); ok {
+			started.Log = sidecar.log
+			return started, nil
+		}
+		select {
+		case err := <-sidecar.exited:
+			return startedSidecar{}, sidecar.failed(err)
+		case <-ctx.Done():
+			_ = terminate(sidecar.pid) // it may just have exited
+			return startedSidecar{}, fmt.Errorf("the sidecar did not answer, and was told to stop (%w):\n%s", ctx.Err(), lastLines(sidecar.log, sidecar.logStart))
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+// detach is [startDetached], and says where the sidecar answers.
+func (a *app) detach(ctx context.Context, dir string, given datadir.Flags) error {
+	started, err := startDetached(ctx, dir, given)
+	if err != nil {
+		return err
+	}
+	return a.printStarted(started)
+}
+
+func (a *app) printStarted(started startedSidecar) error {
+	if a.json {
+		return printValue(a, started)
+	}
+	return a.print(started.describe("meshd stop" + a.dataFlag()))
+}
+
+// startOnDemand returns the endpoint of dir's sidecar, and starts the sidecar with
+// its stored flags if none runs. Of many callers at once, one starts it.
+func startOnDemand(dir string) (datadir.Endpoint, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), demandTimeout)
+	defer cancel()
+	unlock, err := datadir.LockStart(ctx, dir)
+	if err != nil {
+		return datadir.Endpoint{}, fmt.Errorf("no sidecar answers for %s, and none could be started (%s); run `meshd serve --detach`, outside any sandbox", dir, err.Error())
+	}
+	defer unlock()
+	var sidecar *launched
+	var exited <-chan error
+	for {
+		if endpoint, err := datadir.ReadEndpoint(dir); !errors.Is(err, datadir.ErrNotRunning) {
+			return endpoint, err
+		}
+		if sidecar == nil && !datadir.Running(dir) {
+			if sidecar, err = launch(dir, nil); err != nil {
+				return datadir.Endpoint{}, err
 			}
-			return a.print(started.describe("meshd stop" + a.dataFlag()))
+			exited = sidecar.exited
 		}
 		select {
 		case err := <-exited:
-			return fmt.Errorf("the sidecar did not start (%w):\n%s", cmp.Or(err, errors.New("it exited")), lastLines(log.Name(), start))
+			// One that the user started at the same moment serves as well.
+			if !datadir.Running(dir) {
+				return datadir.Endpoint{}, sidecar.failed(err)
+			}
 		case <-ctx.Done():
-			_ = terminate(sidecar.Process.Pid) // it may just have exited
-			return fmt.Errorf("the sidecar did not answer, and was told to stop (%w):\n%s", ctx.Err(), lastLines(log.Name(), start))
+			return datadir.Endpoint{}, fmt.Errorf("the sidecar is still starting after %s; try again, or see %s", span(demandTimeout), filepath.Join(dir, datadir.LogFile))
 		case <-time.After(pollInterval):
 		}
 	}

@@ -39,9 +39,9 @@ start with them, it is started as it was.`,
 				return err
 			}
 			signal := requestRestart
-			if running && !endpoint.Restartable {
-				if signal, err = prepareOldSidecar(dir, endpoint); err != nil {
-					return fmt.Errorf("%w; run `meshd stop%s`, and then `meshd serve --detach%[2]s` with all its flags, which are stored from then on", err, a.dataFlag())
+			if running {
+				if signal, err = a.restartSignal(dir, endpoint); err != nil {
+					return err
 				}
 			}
 			if err := f.resolve(a, cmd); err != nil {
@@ -51,7 +51,11 @@ start with them, it is started as it was.`,
 			if !running {
 				return a.detach(cmd.Context(), dir, f.given)
 			}
-			return a.restart(cmd.Context(), dir, endpoint, signal, f.given)
+			started, err := a.restart(cmd.Context(), dir, endpoint, signal, f.given)
+			if started.PID != 0 {
+				err = errors.Join(err, a.printStarted(started))
+			}
+			return err
 		},
 	}
 	f.addTo(cmd)
@@ -59,27 +63,47 @@ start with them, it is started as it was.`,
 	return cmd
 }
 
-func (a *app) restart(ctx context.Context, dir string, endpoint datadir.Endpoint, signal func(pid int) error, given datadir.Flags) error {
+// restartSignal returns how to stop a running sidecar so that it keeps its claims and its flags.
+func (a *app) restartSignal(dir string, endpoint datadir.Endpoint) (signal func(pid int) error, err error) {
+	if endpoint.Restartable {
+		return requestRestart, nil
+	}
+	if signal, err = prepareOldSidecar(dir, endpoint); err != nil {
+		return nil, fmt.Errorf("%w; run `meshd stop%s`, and then `meshd serve --detach%[2]s` with all its flags, which are stored from then on", err, a.dataFlag())
+	}
+	return signal, nil
+}
+
+// restart returns the sidecar that runs afterwards, if any, also with an error.
+func (a *app) restart(ctx context.Context, dir string, endpoint datadir.Endpoint, signal func(pid int) error, given datadir.Flags) (started startedSidecar, err error) {
 	// A sandbox that forbids the socket would let the sidecar be stopped, and not started.
 	if mesh, err := (location{url: endpoint.URL, token: endpoint.Token}).connect(); err == nil {
 		mesh.Close()
 	} else if errors.Is(err, os.ErrPermission) {
-		return err
+		return started, err
 	}
+	// Without the lock, a hook could start the sidecar in between, with the old flags.
+	waiting, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	unlock, err := datadir.LockStart(waiting, dir)
+	if err != nil {
+		return started, err
+	}
+	defer unlock()
 	switch takenOver, err := a.stopProcess(ctx, dir, endpoint.PID, signal); {
 	case err != nil:
-		return err
+		return started, err
 	case takenOver:
-		return errors.New("this command did not start the sidecar, and changed no flag")
+		return started, errors.New("this command did not start the sidecar, and changed no flag")
 	}
-	err := a.detach(ctx, dir, given)
-	if err == nil || len(given) == 0 {
-		return err
+	if started, err = startDetached(ctx, dir, given); err == nil || len(given) == 0 {
+		return started, err
 	}
-	if again := a.detach(ctx, dir, nil); again != nil {
-		return fmt.Errorf("%w\nNo sidecar is running, since it did not start with its earlier flags either", err)
+	started, again := startDetached(ctx, dir, nil)
+	if again != nil {
+		return started, fmt.Errorf("%w\nNo sidecar is running, since it did not start with its earlier flags either", err)
 	}
-	return fmt.Errorf("%w\nIt runs again with its earlier flags", err)
+	return started, fmt.Errorf("%w\nIt runs again with its earlier flags", err)
 }
 
 // prepareOldSidecar stores the flags of a sidecar of the first release, and returns

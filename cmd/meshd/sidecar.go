@@ -64,8 +64,20 @@ type location struct {
 	dir string
 }
 
-// locate finds the sidecar for work done in workDir.
-func (a *app) locate(workDir string) (location, error) {
+// locate finds the sidecar for work done in workDir. Where `meshd init` has run,
+// it starts the sidecar if none runs.
+func (a *app) locate(workDir string) (location, error) { return a.locateBy(workDir, endpointOnDemand) }
+
+// endpointOnDemand is [datadir.ReadEndpoint], after a start if one is due.
+func endpointOnDemand(dir string) (datadir.Endpoint, error) {
+	endpoint, err := datadir.ReadEndpoint(dir)
+	if errors.Is(err, datadir.ErrNotRunning) && datadir.StartsOnDemand(dir) {
+		return startOnDemand(dir)
+	}
+	return endpoint, err
+}
+
+func (a *app) locateBy(workDir string, endpointOf func(dir string) (datadir.Endpoint, error)) (location, error) {
 	token := cmp.Or(a.token, variable("MESHD_TOKEN"))
 	if server := a.namedServer(); server != "" {
 		return location{url: server, token: token}, nil
@@ -73,11 +85,11 @@ func (a *app) locate(workDir string) (location, error) {
 	dir, err := a.dataDirFor(workDir)
 	if err == nil {
 		var endpoint datadir.Endpoint
-		if endpoint, err = datadir.ReadEndpoint(dir); err == nil {
+		if endpoint, err = endpointOf(dir); err == nil {
 			return location{url: endpoint.URL, token: cmp.Or(token, endpoint.Token), dir: dir}, nil
 		}
 	}
-	if server := variable("NATS_URL"); server != "" && a.namedDataDir() == "" {
+	if server := variable("NATS_URL"); server != "" && a.namedDataDir() == "" && !datadir.StartsOnDemand(dir) {
 		return location{url: server, token: token}, nil
 	}
 	return location{}, endpointError(dir, err)
@@ -99,7 +111,22 @@ func endpointError(dir string, err error) error {
 // connect connects to the sidecar of the current directory. The caller closes
 // the client.
 func (a *app) connect(options ...client.Option) (*client.Client, error) {
-	at, err := a.locate(".")
+	return a.connectFor(".", options...)
+}
+
+// connectFor connects to the sidecar for work done in workDir, which [app.locate]
+// may start. The caller closes the client.
+func (a *app) connectFor(workDir string, options ...client.Option) (*client.Client, error) {
+	at, err := a.locate(workDir)
+	if err != nil {
+		return nil, err
+	}
+	return at.connect(options...)
+}
+
+// connectIfRunning is [app.connect] for what is not worth a start.
+func (a *app) connectIfRunning(options ...client.Option) (*client.Client, error) {
+	at, err := a.locateBy(".", datadir.ReadEndpoint)
 	if err != nil {
 		return nil, err
 	}

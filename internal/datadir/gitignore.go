@@ -14,8 +14,8 @@ const ignoreFile = ".gitignore"
 // secret. It names each of our files, since the user's own may lie beside them,
 // and only adds to a .gitignore that is already there.
 func (d *Dir) IgnoreInGit() error {
-	patterns := []string{ownerLock, runningLock, pidFile, leftFile, LogFile, LogFile + ".1", storeDir + "/jetstream/", journalDir + "/", orphanedPrefix + "[0-9]*/"}
-	for _, name := range []string{formatFile, identityFile, linksFile, flagsFile, rosterFile, beatFile, endpointFile} {
+	patterns := []string{ownerLock, runningLock, startLock, pidFile, leftFile, LogFile, LogFile + ".1", storeDir + "/jetstream/", journalDir + "/", orphanedPrefix + "[0-9]*/"}
+	for _, name := range []string{formatFile, identityFile, linksFile, flagsFile, rosterFile, beatFile, endpointFile, SetupFile} {
 		patterns = append(patterns, name, name+tempSuffix)
 	}
 	return d.change(ignoreFile, func(path string) error {
