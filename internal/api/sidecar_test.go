@@ -100,7 +100,8 @@ func TestWaitersOnOneTransportLeaveNoRoomForThoseOnTheOther(t *testing.T) {
 	const claim = `{"session":"waiter","paths":"src","wait":"%s"}`
 	padding := strings.Repeat(" ", proto.MaxRequestBytes-100)
 	post := func() int {
-		response := must(http.Post("http://"+web.Addr().String()+"/api/v1/mesh/claims", "", strings.NewReader(fmt.Sprintf(claim, "1ms")+padding)))
+		response, err := http.Post("http://"+web.Addr().String()+"/api/v1/mesh/claims", "", strings.NewReader(fmt.Sprintf(claim, "1ms")+padding))
+		r.check(err)
 		_ = response.Body.Close()
 		return response.StatusCode
 	}
