@@ -33,6 +33,9 @@ type thinLink struct {
 	hub bool
 	// live has the messages written once far is linked, and not before it joins.
 	live bool
+	// released names the runtime that runs the first release. Entries then cross once,
+	// but beats wait behind them.
+	released string
 }
 
 // Each of these takes over 4 s to cross, which is longer than a member may be silent.
@@ -50,6 +53,8 @@ var measuredThinLinks = []thinLink{
 	{name: "256 kbit, pushed", bits: 256_000, writers: 1, messages: 800, size: 950, live: true},
 	{name: "256 kbit, four journals", bits: 256_000, writers: 4, messages: 200, size: 950},
 	{name: "256 kbit, four journals on a hub", bits: 256_000, writers: 4, messages: 200, size: 950, hub: true},
+	{name: "1 Mbit, from the first release", bits: 1_000_000, writers: 1, messages: 1600, size: 950, released: "writer0"},
+	{name: "1 Mbit, to the first release", bits: 1_000_000, writers: 1, messages: 1600, size: 950, released: "far"},
 }
 
 func TestAThinLinkCarriesEachEntryOnceAndNobodyIsAway(t *testing.T) {
@@ -73,7 +78,8 @@ func (l thinLink) run(t *testing.T) {
 	if !l.live {
 		l.write(t, writers)
 	}
-	far := harness.Start(t, "far", flags...)
+	far := l.sidecar(t, "far")
+	far.Start(flags...)
 	began, before, had := time.Now(), int64(0), 0
 	for _, w := range writers {
 		waitFirstHeard(t, far, w)
@@ -87,7 +93,7 @@ func (l thinLink) run(t *testing.T) {
 	harness.Eventually(t, "far has every journal", func() (err error) {
 		for _, w := range writers {
 			here, there := far.Runtime(w.Name), w.Runtime(far.Name)
-			if here.State != proto.StateLinked || there.State != proto.StateLinked {
+			if l.released == "" && (here.State != proto.StateLinked || there.State != proto.StateLinked) {
 				t.Fatalf("after %s far has %+v, and %s has %+v", time.Since(began), here, w.Name, there)
 			}
 			if here.Seq != w.Head() {
@@ -105,9 +111,17 @@ func (l thinLink) run(t *testing.T) {
 	}
 }
 
+func (l thinLink) sidecar(t *testing.T, name string) *harness.Sidecar {
+	s := harness.New(t, name)
+	if name == l.released {
+		s.Use(harness.ReleasedBinary(t))
+	}
+	return s
+}
+
 // startWriters returns them, the link that leads to them, and the flags that join over it.
 func (l thinLink) startWriters(t *testing.T) (writers []*harness.Sidecar, proxy *harness.Proxy, flags []string) {
-	first := harness.New(t, "writer0")
+	first := l.sidecar(t, "writer0")
 	target := first.PeerAddress
 	if l.hub {
 		url := harness.StartHub(t, 1, "")[0].URL
