@@ -202,6 +202,20 @@ func TestLostSlicesPingsAndPongsAreMadeUpFor(t *testing.T) {
 	}
 }
 
+func TestAskingAgainDoesNotRestartWhatIsOnItsWay(t *testing.T) {
+	w := newThinWire(t, 256_000, 10*time.Millisecond)
+	bytes := w.ends[0].write(1, 200_000)
+	w.link()
+	for w.now < 4*time.Second {
+		w.step()
+	}
+	again := &proto.Follow{Runtime: "near", After: w.ends[1].journals["near"][0].Mark(), Paced: true, Again: true}
+	w.ends[0].Receive(1, &proto.Frame{Follows: proto.List[proto.Follow]{again}})
+	if w.level(time.Minute); w.carried > bytes*13/10 {
+		t.Fatalf("%d bytes took %d", bytes, w.carried)
+	}
+}
+
 // A peer of the first release is not paced, so it and we send each other runs whole.
 func TestAWholeRunIsNeitherAskedForNorSentAgainWhileItCrosses(t *testing.T) {
 	w := newThinWire(t, 256_000, 10*time.Millisecond)

@@ -24,7 +24,7 @@ const discoveredLinks = len(shortcuts)
 
 var (
 	errUnneeded = errors.New("the link is no longer needed")
-	// A stale address is no fault, so this is no rejection.
+	// Not a rejection, because an address that is out of date needs no remedy.
 	errStranger = errors.New("another mesh answers at the address")
 )
 
@@ -138,7 +138,7 @@ func (m *Manager) plan(ctx context.Context) (waiting bool) {
 			free = append(free, c)
 		}
 	}
-	// A link that works is kept while there is room, so that the choice settles.
+	// A link that works is kept while there is room, so that links do not keep changing.
 	for len(kept) < discoveredLinks && len(free) > 0 {
 		i := max(slices.IndexFunc(free, func(c *candidate) bool { return c.distance >= shortcuts[len(kept)] }), 0)
 		m.try(ctx, free[i])
@@ -146,7 +146,7 @@ func (m *Manager) plan(ctx context.Context) (waiting bool) {
 		free = slices.Delete(free, i, i+1)
 	}
 	if len(kept) > discoveredLinks && !slices.ContainsFunc(kept, func(c *candidate) bool { return c.route.status.State != proto.LinkReady }) {
-		m.release(kept[1]) // The nearest but one is the least of a shortcut.
+		m.release(kept[1]) // The second nearest shortens paths the least.
 	}
 	if len(kept) >= discoveredLinks && next != nil {
 		failing = slices.DeleteFunc(failing, func(c *candidate) bool { return c.distance > next.distance })

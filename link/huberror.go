@@ -29,14 +29,14 @@ func hubError(err error) error {
 		errors.Is(err, nats.ErrAuthRevoked), errors.Is(err, nats.ErrAccountAuthExpired):
 		return proto.Errorf(proto.Unauthorized, "the hub refused our credentials; check --hub-creds, or the user in --hub")
 	case errors.Is(err, nats.ErrNkeysNotSupported):
-		return proto.Errorf(proto.Unauthorized, "the file of --hub-creds is an NKey seed, and the hub has no NKey users; add one there, or start with --hub none and then with its URL alone")
+		return proto.Errorf(proto.Unauthorized, "the file of --hub-creds is an NKey seed, and the hub has no NKey users; add one there, or give --hub-creds none")
 	case isUnknown:
 		return proto.Errorf(proto.HubUntrusted, "the hub's certificate is signed by an unknown authority; give that authority's certificate with --hub-ca")
 	case isUnverified:
 		return proto.Errorf(proto.HubUntrusted, "the hub's certificate is not valid (%s); renew it, or give --hub a host name that it lists, and check --hub-ca",
 			printable(unverified.Err.Error()))
 	case errors.Is(err, nats.ErrSecureConnWanted):
-		return proto.Errorf(proto.HubUntrusted, "the hub does not offer TLS; turn it on there, or start with --hub none and then with a nats:// URL alone")
+		return proto.Errorf(proto.HubUntrusted, "the hub does not offer TLS; turn it on there, or give --hub a nats:// URL, and --hub-ca, --hub-cert and --hub-key the value none")
 	case says("remote error: tls:") && (says("certificate") || says("handshake failure")), says("closed by remote after tls handshake"):
 		return proto.Errorf(proto.Unauthorized, "the hub ended the TLS handshake, as one does that wants a client certificate; give one that it trusts with --hub-cert and --hub-key")
 	case says(nats.MAX_SUBSCRIPTIONS_ERR):

@@ -23,7 +23,7 @@ func ServerTLS(secret proto.Secret) (*tls.Config, error) {
 }
 
 // meshTLS serves either end. Both prove that they hold one key, derived from the
-// secret, so neither a clock nor a host name has a say.
+// secret, so expiry dates and host names are not checked.
 func meshTLS(secret proto.Secret, commonName string) (*tls.Config, error) {
 	seed := secret.Derive("link tls")
 	private := ed25519.NewKeyFromSeed(seed[:])

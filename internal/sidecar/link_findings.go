@@ -49,7 +49,7 @@ func linkRemedy(code proto.Code) string {
 	case proto.ProtocolMismatch:
 		return "Upgrade meshd on the older of the two runtimes."
 	case proto.HubUntrusted, proto.Unauthorized:
-		return "Do what the message says. A changed file or hub is tried within 30 s. To change a flag, run `meshd stop`, then `meshd serve` with that flag."
+		return "Do what the message says. A changed file or hub is tried within 30 s. To change a flag, run `meshd restart` with it."
 	case proto.HubLimit, proto.TooLarge:
 		return "Raise the limit in the hub's configuration and reload it. The hub is tried again within 30 s."
 	default:
