@@ -45,9 +45,9 @@ var thinLinks = []thinLink{
 }
 
 var measuredThinLinks = []thinLink{
-	{name: "8 Mbit", bits: 8_000_000, writers: 1, messages: 3200, size: 950},
-	{name: "8 Mbit at 300 ms", bits: 8_000_000, delay: 150 * time.Millisecond, writers: 1, messages: 3200, size: 950},
-	{name: "1 Mbit", bits: 1_000_000, writers: 1, messages: 3200, size: 950},
+	{name: "8 Mbit", bits: 8_000_000, writers: 1, messages: 3450, size: 950},
+	{name: "8 Mbit at 300 ms", bits: 8_000_000, delay: 150 * time.Millisecond, writers: 1, messages: 3450, size: 950},
+	{name: "1 Mbit", bits: 1_000_000, writers: 1, messages: 3450, size: 950},
 	{name: "256 kbit", bits: 256_000, writers: 1, messages: 800, size: 950},
 	{name: "256 kbit, large entries", bits: 256_000, writers: 1, messages: 15, size: proto.MaxBodyBytes},
 	{name: "256 kbit, pushed", bits: 256_000, writers: 1, messages: 800, size: 950, live: true},
