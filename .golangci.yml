@@ -214,6 +214,7 @@ linters:
           allow:
             - github.com/meshd/meshd/proto$
             - github.com/meshd/meshd/client$
+            - github.com/meshd/meshd/internal/checkout$
             - github.com/meshd/meshd/internal/wire$
           deny: *module
         client:
@@ -229,12 +230,20 @@ linters:
             - github.com/meshd/meshd/proto$
             - github.com/meshd/meshd/client$
           deny: *module
+        checkout:
+          list-mode: lax
+          files: ["${base-path}/internal/checkout/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/internal/datadir$
+          deny: *module
         guard:
           list-mode: lax
           files: ["${base-path}/internal/guard/*.go", "!$test"]
           allow:
             - github.com/meshd/meshd/proto$
             - github.com/meshd/meshd/client$
+            - github.com/meshd/meshd/internal/checkout$
             - github.com/meshd/meshd/internal/datadir$
           deny: *module
         sidecar:
@@ -260,6 +269,7 @@ linters:
             - github.com/meshd/meshd/proto$
             - github.com/meshd/meshd/client$
             - github.com/meshd/meshd/internal/agent$
+            - github.com/meshd/meshd/internal/checkout$
             - github.com/meshd/meshd/internal/datadir$
             - github.com/meshd/meshd/internal/guard$
             - github.com/meshd/meshd/internal/runner$

@@ -37,7 +37,7 @@ Claiming the same paths again renews the claim. Ctrl-C withdraws a claim that wa
   meshd claim :/seat/release --wait 10m --require all`,
 		Args: needs("at least one path", 1, -1),
 		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
-			if req.Paths, err = scopes(args); err != nil {
+			if req.Paths, err = a.scopes(args...); err != nil {
 				return err
 			}
 			req.Session, req.TTL, req.Wait = a.session(), ttl.value, wait.or(0)
@@ -141,7 +141,7 @@ func checkCommand(a *app) *cobra.Command {
   meshd check --mode shared db/migrations`,
 		Args: needs("at least one path", 1, -1),
 		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
-			if req.Paths, err = scopes(args); err != nil {
+			if req.Paths, err = a.scopes(args...); err != nil {
 				return err
 			}
 			req.Session = a.session()
@@ -186,7 +186,7 @@ page of 1,000 claims is one line.`,
   meshd ls src --runtime beta`,
 		Args: needs("one path", 0, 1),
 		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) error {
-			paths, err := scopes(args)
+			paths, err := a.scopes(args...)
 			if err != nil {
 				return err
 			}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/meshd/meshd/client"
 	mcpagent "github.com/meshd/meshd/internal/agent"
+	"github.com/meshd/meshd/internal/checkout"
 	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/proto"
 )
@@ -52,7 +53,10 @@ func (a *app) serveMCP(ctx context.Context) error {
 		Caller:  caller,
 		Session: session,
 		Version: build().Version,
-		Scopes:  func(paths []string) ([]string, error) { return scopesFrom(root, paths) },
+		Scopes: func(paths []string) ([]string, error) {
+			scopes, _, err := checkout.Scopes(root, paths)
+			return scopes, err
+		},
 	}).Run(ctx, &mcp.StdioTransport{})
 	if ctx.Err() != nil {
 		return nil

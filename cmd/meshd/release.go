@@ -162,7 +162,7 @@ func (a *app) namedClaims(ctx context.Context, mesh *client.Client, args []strin
 			typed = append(typed, arg)
 		}
 	}
-	paths, err := scopes(typed)
+	paths, err := a.scopes(typed...)
 	if err != nil {
 		return nil, err
 	}

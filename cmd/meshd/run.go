@@ -57,7 +57,7 @@ group is stopped and the status is 10.`,
 	}
 	cmd.RunE = a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
 		command := args[cmd.ArgsLenAtDash():]
-		if req.Paths, err = scopes(args[:cmd.ArgsLenAtDash()]); err != nil {
+		if req.Paths, err = a.scopes(args[:cmd.ArgsLenAtDash()]...); err != nil {
 			return err
 		}
 		if !proto.ValidSession(a.session()) {

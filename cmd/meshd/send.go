@@ -70,7 +70,7 @@ body is read from standard input. The message is stored first, so this works off
 // holders returns the addresses of the other sessions that hold a path, or
 // failing that, of those with an advisory claim on it.
 func (a *app) holders(ctx context.Context, mesh *client.Client, path string) ([]string, error) {
-	paths, err := scopes([]string{path})
+	paths, err := a.scopes(path)
 	if err != nil {
 		return nil, err
 	}

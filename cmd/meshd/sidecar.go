@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/meshd/meshd/client"
+	"github.com/meshd/meshd/internal/checkout"
 	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/internal/guard"
 )
@@ -32,7 +33,7 @@ func (a *app) dataDirFor(workDir string) (string, error) {
 	case dir != "":
 		return filepath.Abs(dir)
 	}
-	return datadir.Default(workDir)
+	return checkout.DataDir(workDir)
 }
 
 func (a *app) namedDataDir() string {

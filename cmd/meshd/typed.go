@@ -2,7 +2,6 @@ package main
 
 import (
 	"io"
-	"path/filepath"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -15,22 +14,6 @@ import (
 // sentence or in JSON.
 func pastedID(text string) string {
 	return unwrap(strings.Trim(unwrap(text), "(),.;:"))
-}
-
-// typedPath returns a path with slashes, and with the home directory for a ~ that
-// no shell has expanded, as in --to-holder=~/shop or between quotes.
-// A name in a checkout may begin with $ or a quote, so it is not simply [readPath].
-func typedPath(typed string) (string, error) {
-	bare := strings.TrimSpace(strings.TrimPrefix(typed, "\ufeff"))
-	name := strings.ReplaceAll(bare, `\`, "/")
-	switch {
-	case len(name) > 1 && name[0] == '"' && name[len(name)-1] == '"':
-		return "", usagef("the path %s has quotes around it; leave them out, and if git wrote it, use git's -z with `xargs -0`", bare)
-	case name == "~" || strings.HasPrefix(name, "~/"):
-		home, err := readPath("~")
-		return filepath.ToSlash(home) + name[1:], err
-	}
-	return name, nil
 }
 
 // asUTF8 drops a byte order mark, and converts the UTF-16 that PowerShell writes.
