@@ -156,7 +156,7 @@ type indexSearch[V comparable] struct {
 // a **, so a child may match any segment of rest and not just the first.
 func (q *indexSearch[V]) follow(n *indexNode[V], rest []string, literal, afterAny bool) bool {
 	if !n.endings.has(q.needed) {
-		return q.work.spend(2)
+		return q.work.spend(skipSteps)
 	}
 	next := rest
 	if !afterAny {
@@ -208,7 +208,7 @@ func (n *indexNode[V]) candidates(segment string, visit func(string, *indexNode[
 
 func (q *indexSearch[V]) everything(n *indexNode[V]) bool {
 	if !n.endings.has(q.needed) {
-		return q.work.spend(2)
+		return q.work.spend(skipSteps)
 	}
 	if !q.work.spend(nodeSteps) || !q.offer(n) {
 		return false

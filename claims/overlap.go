@@ -89,7 +89,8 @@ func (s Scope) appendGlob(glob []string, work *meter) []string {
 	if !s.file {
 		glob = append(glob, anySegments)
 	}
-	work.spend(5 * len(glob))
+	// A glob that outgrows its buffer costs an allocation too.
+	work.spend(5*len(glob) + 5*max(0, len(glob)-usualSegments))
 	return glob
 }
 

@@ -19,8 +19,9 @@ const (
 	// beyond the free steps to a small share of the time, however many are asked for.
 	refillTime = 200 * time.Millisecond
 
-	// nodeSteps is the cost of coming to a node of an index, and foundSteps that
-	// of passing on a claim.
+	// These are the costs of passing over a node of an index, of looking into one,
+	// and of passing on a claim.
+	skipSteps  = 4
 	nodeSteps  = 6
 	foundSteps = 8
 )
