@@ -100,7 +100,7 @@ func TestTheLinkedServerWritesRecordsAndBlocksAsKnown(t *testing.T) {
 	w.stop()
 	indexes, err := w.Blocks()
 	w.expect(err == nil && slices.Equal(indexes, []int{1, 2}), "blocks of about 8 MB are msgs/1.blk, msgs/2.blk and so on")
-	records := append(w.block(1).Records, w.block(2).Records...)
+	records := slices.Concat(w.block(1).Records, w.block(2).Records)
 	w.expect(len(records) == len(bodies), "each message is one record")
 	for i, r := range records {
 		w.expect(r.Seq == uint64(i+1) && bytes.Equal(r.Body, bodies[i]), "a record holds the sequence, and the body after any header")
