@@ -74,7 +74,7 @@ func (t *trial) claimAs(p *process, req *proto.ClaimRequest) {
 			return
 		}
 		t.later(0, 1500*time.Millisecond, func() {
-			switch again := p.host.process; {
+			switch again := p.process; {
 			case again == nil:
 			case t.chance(0.3):
 				t.ask(again, &proto.ReleaseRequest{Claim: granted.Claim.ID, Require: t.require()}, ignore)

@@ -63,11 +63,12 @@ func (w *world) noteReply(h *host, c *call, reply node.Reply) {
 }
 
 func (w *world) noteEntry(h *host, r *record) {
-	if w.tells(tellSteps) {
+	switch {
+	case w.tells(tellSteps):
 		w.note(h, "writes %v: %s", r.Mark(), r.Summary())
-	} else if r.Seq == 1 && r.before != nil {
+	case r.Seq == 1 && r.before != nil:
 		w.say(h, "begins a new epoch")
-	} else if w.story.traces {
+	case w.story.traces:
 		var events []string
 		for _, e := range r.Events {
 			events = append(events, strings.TrimSpace(string(e.Kind)+" "+e.ID))
