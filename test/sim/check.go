@@ -60,7 +60,7 @@ func (w *world) noteReturn(p *process, r *record) {
 	at := p.trueTime(r.Events[0].At)
 	p.returned = nil
 	if slices.ContainsFunc(w.hosts, func(h *host) bool {
-		return h.name != p.name && !w.ledger.forgotten[h.name] && p.foldedBy(h.name, at) != nil
+		return h.name != p.name && !w.ledger.forgotten[h.name] && p.foldedBefore(h.name, at) != nil
 	}) {
 		p.returned = r
 	}
@@ -100,7 +100,7 @@ func (w *world) checkEffects(p *process, effects *node.Effects) {
 				w.fail(storedFirst, "%s sends an entry of %s that nobody has stored", p.label, run.Runtime)
 			}
 			// It may have dropped the replica since it read the entry.
-			if head := p.foldedBy(run.Runtime, w.now); head == nil || r.Mark().After(head.Mark()) {
+			if head := p.foldedBefore(run.Runtime, w.now+1); head == nil || r.Mark().After(head.Mark()) {
 				w.fail(storedFirst, "%s sends entry %v of %s", p.label, r.Mark(), run.Runtime)
 			}
 		}

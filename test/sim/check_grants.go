@@ -32,7 +32,7 @@ func (w *world) checkGrant(p *process, l *lease) {
 func (w *world) voters(p *process, l *lease) []*host {
 	voters := []*host{p.host}
 	for _, h := range w.hosts {
-		head := p.foldedBy(h.name, l.decided)
+		head := p.foldedBefore(h.name, l.decided)
 		if h.name == p.name || head == nil || head.Key != h.signer.Key() || h.lacking.since(l.grantWrite.at) ||
 			w.ledger.departedAt(h.name, head.Mark()) || slices.Contains(l.unseen, h.name) {
 			continue
@@ -59,7 +59,7 @@ func (w *world) checkUnasked(p *process, l, earlier *lease) {
 	// A member that confirms a unanimous round tells all that it had stored by then.
 	had := func(h *host, r *record) bool {
 		if h == p.host {
-			head := p.foldedBy(r.Runtime, l.decided)
+			head := p.foldedBefore(r.Runtime, l.decided)
 			return head != nil && !r.Mark().After(head.Mark())
 		}
 		return l.unanimous && r.arrived[h] != 0 && r.arrived[h] < l.grantWrite.arrived[h]
@@ -131,7 +131,7 @@ func (w *world) checkAsked(p *process, req *proto.ClaimRequest, l *lease) {
 func (w *world) announced(p *process, from *host, by time.Duration) *record {
 	var last, before heardBeat
 	for _, b := range p.heard {
-		if b.runtime == from.name && b.at <= by && b.count > last.count {
+		if b.runtime == from.name && b.at < by && b.count > last.count {
 			before, last = last, b
 		}
 	}
@@ -151,7 +151,7 @@ func (w *world) checkWaiter(p *process, l *lease, written write) {
 		if holder.excuse != noExcuse || holder.mistimed || holder.end != nil || !holder.conflicts(l) {
 			continue
 		}
-		head := p.foldedBy(holder.runtime, written.at-1)
+		head := p.foldedBefore(holder.runtime, written.at)
 		known := func(r *record) bool { return head != nil && !r.Mark().After(head.Mark()) }
 		if known(holder.grant) && written.at < holder.knownUntil(known) {
 			w.fail(shortWait, "%s gives %s a lease of %v behind %s", p.label, l.id, l.ttl, holder.id)

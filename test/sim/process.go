@@ -188,10 +188,11 @@ func (w *world) noteFolded(p *process, runtime string) {
 	}
 }
 
-// foldedBy returns the last entry of a journal that p had folded by a time, or nil.
-func (p *process) foldedBy(runtime string, at time.Duration) *record {
+// foldedBefore returns the last entry of a journal that p had folded before a time, or
+// nil. Several steps may share a time, so what was folded in one of those is left out.
+func (p *process) foldedBefore(runtime string, at time.Duration) *record {
 	for _, f := range slices.Backward(p.folds) {
-		if f.head.Runtime == runtime && f.at <= at {
+		if f.head.Runtime == runtime && f.at < at {
 			return f.head
 		}
 	}
