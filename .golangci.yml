@@ -165,6 +165,7 @@ linters:
           allow:
             - github.com/meshd/meshd/proto$
             - github.com/meshd/meshd/internal/datadir$
+            - github.com/meshd/meshd/internal/doctor$
             - github.com/meshd/meshd/internal/history$
             - github.com/meshd/meshd/internal/jsfile$
           deny: *module

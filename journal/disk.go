@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshd/meshd/internal/doctor"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -48,17 +49,13 @@ func (d *disk) refresh() {
 	d.free, d.measured = free, time.Now()
 }
 
-func (d *disk) finding() (proto.Finding, bool) {
+func (d *disk) finding(self string) (proto.Finding, bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.refresh()
-	finding := proto.Finding{
-		Code: proto.FindingDiskLow, Severity: proto.SeverityWarning,
-		Message: fmt.Sprintf("%d MiB are free on the data directory's disk; writes are refused below %d MiB", d.free>>20, diskReserve>>20),
-		Remedy:  "free some space, or lower --retain-bytes",
-	}
+	problem := doctor.DiskLow
 	if d.free < diskReserve {
-		finding.Severity = proto.SeverityError
+		problem = doctor.DiskFull
 	}
-	return finding, d.free < diskLow
+	return problem.On(self, "%d MiB are free on the data directory's disk; writes are refused below %d MiB", d.free>>20, diskReserve>>20), d.free < diskLow
 }

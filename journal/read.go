@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 
+	"github.com/meshd/meshd/internal/doctor"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -68,11 +69,7 @@ func (s *Store) reading(ctx context.Context, st *stream, read func(view) error) 
 // next start will need.
 func (s *Store) liveDamage(st *stream, seq uint64, problem string) error {
 	damage := damaged(st.runtime, seq, "%s", problem)
-	finding := &proto.Finding{
-		Code: proto.FindingHistoryDamaged, Severity: proto.SeverityError, Runtime: st.runtime,
-		Message: "stream " + st.name + " is damaged after its last checkpoint",
-		Remedy:  "check the disk, then restart the sidecar; if it refuses to start, run `meshd repair`",
-	}
+	finding := new(doctor.JournalDamaged.On(st.runtime, "stream %s is damaged after its last checkpoint", st.name))
 	st.update(func() { st.finding = finding })
 	return damage
 }

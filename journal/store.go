@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/meshd/meshd/internal/doctor"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -239,14 +240,9 @@ func (s *Store) Findings() []proto.Finding {
 		if s.cfg.Policy == Fast {
 			risk = "any unclean stop can lose answered writes"
 		}
-		findings = append(findings, proto.Finding{
-			Code: proto.FindingWeakWritePolicy, Severity: proto.SeverityWarning, Runtime: s.cfg.Self,
-			Message: fmt.Sprintf("the write policy is %s: %s, and ends this runtime's claims", s.cfg.Policy, risk),
-			Remedy:  "restart with --write-policy strict",
-		})
+		findings = append(findings, doctor.WeakPolicy.On(s.cfg.Self, "the write policy is %s: %s, and ends this runtime's claims", s.cfg.Policy, risk))
 	}
-	if finding, low := s.disk.finding(); low {
-		finding.Runtime = s.cfg.Self
+	if finding, low := s.disk.finding(s.cfg.Self); low {
 		findings = append(findings, finding)
 	}
 	for _, st := range s.all() {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/meshd/meshd/internal/doctor"
 	"github.com/meshd/meshd/internal/jsfile"
 	"github.com/meshd/meshd/proto"
 )
@@ -113,11 +114,7 @@ func (st *stream) findings() (findings []proto.Finding) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.syncFailure != nil {
-		findings = append(findings, proto.Finding{
-			Code: proto.FindingStorageFailed, Severity: proto.SeverityError, Runtime: st.runtime,
-			Message: fmt.Sprintf("a restart of the machine can lose answered writes: %v", st.syncFailure),
-			Remedy:  "check the disk; the next write to this journal stores all of it anew",
-		})
+		findings = append(findings, doctor.SyncFails.On(st.runtime, "a restart of the machine can lose answered writes: %v", st.syncFailure))
 	}
 	if st.finding != nil {
 		findings = append(findings, *st.finding)
@@ -128,10 +125,6 @@ func (st *stream) findings() (findings []proto.Finding) {
 func (st *stream) noteTrimmedDamage(log *zerolog.Logger, first uint64) {
 	log.Warn().Str("stream", st.name).Uint64("first_seq", first).Msg("trimmed damaged history away")
 	st.update(func() {
-		st.finding = &proto.Finding{
-			Code: proto.FindingHistoryDamaged, Severity: proto.SeverityWarning, Runtime: st.runtime,
-			Message: fmt.Sprintf("stream %s was damaged before sequence %d, and that history was trimmed away; no state is lost", st.name, first),
-			Remedy:  "check the disk",
-		}
+		st.finding = new(doctor.HistoryDamaged.On(st.runtime, "stream %s was damaged before sequence %d, and that history was trimmed away; no state is lost", st.name, first))
 	})
 }

@@ -162,6 +162,9 @@ func describeFindings(reply *proto.DoctorReply) string {
 	}
 	var findings []string
 	for _, f := range reply.Findings {
+		if f.SymptomOf != "" {
+			continue
+		}
 		title := fmt.Sprintf("%s: %s", f.Severity, f.Code)
 		if f.Runtime != "" {
 			title += " on " + f.Runtime

@@ -22,11 +22,9 @@ type Problem struct {
 
 // On returns the finding that a runtime has the problem, with the facts.
 func (p Problem) On(runtime, format string, args ...any) proto.Finding {
-	return proto.Finding{Code: p.code, Severity: p.severity, Runtime: runtime, Message: fmt.Sprintf(format, args...), Remedy: p.Remedy(runtime)}
+	remedy := strings.ReplaceAll(p.remedy, "NAME", runtime)
+	return proto.Finding{Code: p.code, Severity: p.severity, Runtime: runtime, Message: fmt.Sprintf(format, args...), Remedy: remedy}
 }
-
-// Remedy says what to do about the problem on a runtime.
-func (p Problem) Remedy(runtime string) string { return strings.ReplaceAll(p.remedy, "NAME", runtime) }
 
 // Report marks the findings that others explain, and makes one of many that are
 // alike. The findings of a report may be given to it again, with more.

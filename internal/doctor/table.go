@@ -3,13 +3,18 @@
 // Other packages supply the facts. It is pure.
 package doctor
 
-import "github.com/meshd/meshd/proto"
+import (
+	"cmp"
+
+	"github.com/meshd/meshd/proto"
+)
 
 const (
 	warning = proto.SeverityWarning
 	severe  = proto.SeverityError
 
-	mendDisk = "Free space or mend the disk under the data directory. The write is tried again by itself; if that does not help, restart the sidecar."
+	mendHub    = "Do what the message says. A changed file or hub is tried within 30 s. To change a flag, give it to `meshd restart`."
+	raiseLimit = "Raise the limit in the hub's configuration and reload it. The hub is tried again within 30 s."
 )
 
 // The problems. In a remedy, NAME stands for the runtime that a finding is about.
@@ -54,8 +59,37 @@ var (
 		"Stop one of the two and give it another name with `meshd repair --new-identity`, then run `meshd forget NAME` where this finding stays."}
 	OwnNameTaken = Problem{proto.FindingNameTaken, severe, "Stop this sidecar and give it another name with `meshd repair --new-identity`."}
 
-	WriteFails = Problem{proto.FindingStorageFailed, severe, mendDisk}
+	WriteFails = Problem{proto.FindingStorageFailed, severe,
+		"Free space or mend the disk under the data directory. The write is tried again by itself; if that does not help, restart the sidecar."}
+	SyncFails      = Problem{proto.FindingStorageFailed, severe, "Check the disk. The next write to this journal stores all of it anew."}
+	DiskLow        = Problem{proto.FindingDiskLow, warning, "Free some space, or lower the limit with `meshd restart --retain-bytes SIZE`."}
+	DiskFull       = Problem{proto.FindingDiskLow, severe, DiskLow.remedy}
+	HistoryDamaged = Problem{proto.FindingHistoryDamaged, warning, "Check the disk."}
+	JournalDamaged = Problem{proto.FindingHistoryDamaged, severe, "Check the disk, then run `meshd restart`. If the sidecar refuses to start, run `meshd repair`."}
+	WeakPolicy     = Problem{proto.FindingWeakWritePolicy, warning, "Run `meshd restart --write-policy strict`."}
 )
+
+// linkRemedies says what to do about a link that was rejected with a code.
+var linkRemedies = map[proto.Code]string{
+	proto.MeshMismatch:     "The two ends are in different meshes. Drop the address with `meshd link remove`, or join with that mesh's invite in a new data directory.",
+	proto.NameTaken:        "Rename the newcomer with `meshd repair --new-identity`, or run `meshd forget` on a member if the name's owner is gone for good.",
+	proto.IdentityConflict: "A data directory was copied. Stop one of the two sidecars and run `meshd repair --new-identity` on it.",
+	proto.ProtocolMismatch: "Upgrade meshd on the older of the two runtimes.",
+	proto.HubUntrusted:     mendHub,
+	proto.Unauthorized:     mendHub,
+	proto.HubLimit:         raiseLimit,
+	proto.TooLarge:         raiseLimit,
+}
+
+// LinkRejected returns the problem of a rejected link. It is only a warning if nobody
+// configured the link here.
+func LinkRejected(l proto.Link) Problem {
+	p := Problem{proto.FindingLinkRejected, severe, cmp.Or(linkRemedies[l.Code], "Mend what the message names; the link is tried again within 30 s.")}
+	if l.Kind == proto.LinkAccepted || l.Kind == proto.LinkDiscovered {
+		p.severity = warning
+	}
+	return p
+}
 
 // causes says which findings explain which. One that is about everyone explains
 // its symptoms on any runtime; the others only on the runtime that they name.
@@ -68,5 +102,6 @@ var causes = []struct {
 	{proto.FindingLinkRejected, severe, true, []proto.FindingCode{proto.FindingNotJoined, proto.FindingNoLink}},
 	{proto.FindingNotJoined, severe, true, []proto.FindingCode{proto.FindingNoLink}},
 	{proto.FindingNoLink, warning, true, []proto.FindingCode{proto.FindingMemberAway}},
+	{proto.FindingDiskLow, severe, true, []proto.FindingCode{proto.FindingStorageFailed}},
 	{proto.FindingMemberAway, warning, false, []proto.FindingCode{proto.FindingUnseenEntries, proto.FindingUndeliveredMessages}},
 }
