@@ -89,6 +89,16 @@ func (c *Client) SessionClose(ctx context.Context, req proto.SessionCloseRequest
 	return as[*proto.WriteReply](c.Do(ctx, &req))
 }
 
+// Touch says that a session is at work, and renews all of its claims.
+func (c *Client) Touch(ctx context.Context, req proto.TouchRequest) (*proto.TouchReply, error) {
+	return as[*proto.TouchReply](c.Do(ctx, &req))
+}
+
+// Sessions reads a page of the sessions of the whole mesh.
+func (c *Client) Sessions(ctx context.Context, req proto.SessionsRequest) (*proto.SessionsReply, error) {
+	return as[*proto.SessionsReply](c.Do(ctx, &req))
+}
+
 // Send stores a message, which is then delivered at least once.
 func (c *Client) Send(ctx context.Context, req proto.SendRequest) (*proto.SendReply, error) {
 	return as[*proto.SendReply](c.Do(ctx, &req))

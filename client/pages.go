@@ -9,13 +9,13 @@ import (
 )
 
 // Pages yields the pages of a read from req's cursor on, up to the last or to an
-// error. read is [Client.State], [Client.Events], [Client.Pending], [Client.Sent]
-// or a function that wraps one of them:
+// error. read is [Client.State], [Client.Events], [Client.Pending], [Client.Sent],
+// [Client.Sessions] or a function that wraps one of them:
 //
 //	for page, err := range client.Pages(ctx, c.State, proto.StateRequest{}) { ... }
 func Pages[
-	Request proto.StateRequest | proto.EventsRequest | proto.PendingRequest | proto.SentRequest,
-	Page proto.StateReply | proto.EventsReply | proto.MessagesReply,
+	Request proto.StateRequest | proto.EventsRequest | proto.PendingRequest | proto.SentRequest | proto.SessionsRequest,
+	Page proto.StateReply | proto.EventsReply | proto.MessagesReply | proto.SessionsReply,
 ](ctx context.Context, read func(context.Context, Request) (*Page, error), req Request) iter.Seq2[*Page, error] {
 	return func(yield func(*Page, error) bool) {
 		for req := req; ; {

@@ -154,6 +154,10 @@ func newReply(req proto.Request) proto.Reply {
 		return new(proto.WriteReply)
 	case *proto.SessionOpenRequest:
 		return new(proto.SessionReply)
+	case *proto.TouchRequest:
+		return new(proto.TouchReply)
+	case *proto.SessionsRequest:
+		return new(proto.SessionsReply)
 	case *proto.SendRequest:
 		return new(proto.SendReply)
 	case *proto.PendingRequest, *proto.SentRequest:

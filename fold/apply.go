@@ -101,7 +101,11 @@ func (s *State) commit(change Change) (evicted *proto.ClaimRecord) {
 	}
 	switch e.Kind {
 	case proto.SessionOpened:
-		s.putSession(&proto.SessionRecord{Name: e.Session, Delivery: e.Delivery})
+		opened := *cmp.Or(s.Session(e.Session), &proto.SessionRecord{Name: e.Session})
+		if opened.Delivery = e.Delivery; e.Worker != nil {
+			opened.Worker, opened.TouchedAt = e.Worker, e.At
+		}
+		s.putSession(&opened)
 	case proto.SessionClosed:
 		s.sessions.delete(e.Session)
 	case proto.MessageAcked:

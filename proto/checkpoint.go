@@ -86,10 +86,14 @@ func (c *ClaimRecord) Weight() int {
 type SessionRecord struct {
 	Name     string   `msgpack:"na"`
 	Delivery Delivery `msgpack:"de"`
+	// Worker and TouchedAt are those of its last recorded touch, if it had one. The
+	// digest leaves them out, as the first release lacks them.
+	Worker    *Worker `msgpack:"wo,omitempty"`
+	TouchedAt Micros  `msgpack:"t,omitempty"`
 }
 
 // Weight is an upper bound on the record's encoded size.
-func (*SessionRecord) Weight() int { return recordOverhead }
+func (s *SessionRecord) Weight() int { return recordOverhead + s.Worker.weight() }
 
 // MessageRecord is a message that its sender has not yet seen acknowledged.
 type MessageRecord struct {

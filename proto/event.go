@@ -15,7 +15,7 @@ const (
 	ClaimHeld     Kind = "claim_held"     // ID, Session, Seen, UnseenBy
 	ClaimReleased Kind = "claim_released" // ID, Session, Reason, Rival, By
 
-	SessionOpened Kind = "session_opened" // Session, Delivery
+	SessionOpened Kind = "session_opened" // Session, Delivery, Worker
 	SessionClosed Kind = "session_closed" // Session
 
 	MessageSent      Kind = "message_sent"      // ID, Letter
@@ -62,6 +62,8 @@ type Event struct {
 	Mark      *Mark         `msgpack:"ma,omitempty"`
 	// By is the session that forced the release of another's claim.
 	By string `msgpack:"by,omitempty"`
+	// Worker is set if a session was opened, or opened again, by a touch.
+	Worker *Worker `msgpack:"wo,omitempty"`
 }
 
 // Terms is what a claim asks for.
@@ -133,7 +135,7 @@ const recordOverhead = 384
 
 // Weight is an upper bound on the event's encoded size.
 func (e *Event) Weight() int {
-	return recordOverhead + len(e.Note) + len(e.RequestID) + textWeight(e.UnseenBy) + e.Terms.weight() + e.Letter.Weight()
+	return recordOverhead + len(e.Note) + len(e.RequestID) + textWeight(e.UnseenBy) + e.Terms.weight() + e.Letter.Weight() + e.Worker.weight()
 }
 
 func (t *Terms) weight() int {

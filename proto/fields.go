@@ -51,6 +51,7 @@ func (e *Event) fields(w *walker) {
 		unlisted(w, "ma", e.Mark)
 	}
 	text(w, "by", &e.By, unlessEmpty)
+	unlisted(w, "wo", e.Worker)
 }
 
 func (t *Terms) fields(w *walker) {

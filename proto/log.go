@@ -37,6 +37,10 @@ type LogEvent struct {
 	Peer string `json:"peer,omitempty"`
 	// By is the session that forced the release of another's claim.
 	By string `json:"by,omitempty"`
+	// Host, Branch and Task describe the worker in a session that was touched.
+	Host   string `json:"host,omitempty"`
+	Branch string `json:"branch,omitempty"`
+	Task   string `json:"task,omitempty"`
 }
 
 // LogEvent returns one of e's events as clients see it.
@@ -54,6 +58,9 @@ func (e *Entry) LogEvent(event *Event) LogEvent {
 	}
 	if t := event.Terms; t != nil {
 		out.Session, out.Paths, out.Mode, out.Note, out.RequestID = t.Session, t.Paths, t.Mode, t.Note, t.RequestID
+	}
+	if w := event.Worker; w != nil {
+		out.Host, out.Branch, out.Task = w.Host, w.Branch, w.Task
 	}
 	if l := event.Letter; l != nil {
 		out.Session, out.To, out.Body, out.RequestID, out.Notice = l.From, l.To.String(), l.Body, l.RequestID, l.Notice

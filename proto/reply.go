@@ -62,6 +62,9 @@ type CheckReply struct {
 	Conflicts []Claim `json:"conflicts"`
 	// Advisories are other sessions' advisory claims on the paths.
 	Advisories []Claim `json:"advisories,omitempty"`
+	// Unsure, if set, says why paths that are free here may be held elsewhere: this
+	// runtime is still catching up, or has not joined.
+	Unsure string `json:"unsure,omitempty"`
 }
 
 // StateReply answers a [StateRequest].

@@ -5,7 +5,7 @@ package proto
 // holder its lease or make an overload last longer.
 func IsUpkeep(req Request) bool {
 	switch req.(type) {
-	case *RenewRequest, *ReleaseRequest, *AckRequest, *SessionCloseRequest, *LeaveRequest:
+	case *RenewRequest, *TouchRequest, *ReleaseRequest, *AckRequest, *SessionCloseRequest, *LeaveRequest:
 		return true
 	}
 	return false

@@ -161,6 +161,9 @@ func describeCheck(reply *proto.CheckReply) string {
 	if !reply.Free {
 		text = "Not free:\n" + claimTable(reply.Conflicts)
 	}
+	if reply.Unsure != "" {
+		text += "This may be out of date: " + safe(reply.Unsure) + ".\n"
+	}
 	if len(reply.Advisories) > 0 {
 		text += "Others have an interest:\n" + claimTable(reply.Advisories)
 	}

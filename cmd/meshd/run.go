@@ -71,7 +71,8 @@ group is stopped and the status is 10.`,
 		observer := runObserver{app: a, mesh: mesh}
 		result, err := runner.Run(ctx, mesh, runner.Job{
 			Claim: req, Command: command, Env: a.runEnv(), Enclosing: os.Getenv("MESHD_CLAIM"), Observer: observer,
-			Linger: time.Duration(linger.or(proto.Duration(runner.DefaultLinger))),
+			Linger:          time.Duration(linger.or(proto.Duration(runner.DefaultLinger))),
+			LingerAfterExit: time.Duration(linger.or(proto.Duration(runner.DefaultLingerAfterExit))),
 		})
 		if !result.InUse {
 			a.tidyRunSession(ctx, mesh, req.Session)
@@ -94,7 +95,7 @@ group is stopped and the status is 10.`,
 	addRequireFlag(cmd, &req.Require)
 	cmd.Flags().Var(&ttl, "ttl", "the lease, which is renewed after a third of it (default "+span(runner.DefaultTTL)+")")
 	cmd.Flags().Var(&wait, "wait", waitUsage)
-	cmd.Flags().Var(&linger, "linger", "how long the claim is kept for processes that outlive the command (default "+span(runner.DefaultLinger)+")")
+	cmd.Flags().Var(&linger, "linger", "how long the claim is kept for processes that outlive the command (default "+span(runner.DefaultLinger)+" after a signal, else "+span(runner.DefaultLingerAfterExit)+")")
 	cmd.Flags().StringVarP(&req.Note, "note", "m", "", "`TEXT` that tells others what the claim is for (default: the program's name)")
 	return cmd
 }

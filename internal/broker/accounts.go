@@ -62,7 +62,7 @@ var serviceSubjects = []string{
 	proto.SubjectGet, proto.SubjectCheck, proto.SubjectState, proto.SubjectEvents, proto.SubjectDoctor,
 	proto.SubjectLinkPause, proto.SubjectLinkResume, proto.SubjectLinkAdd, proto.SubjectLinkRemove,
 	proto.SubjectForget, proto.SubjectLeave,
-	proto.SubjectSessionOpen, proto.SubjectSessionClose,
+	proto.SubjectSessionOpen, proto.SubjectSessionClose, proto.SubjectSessionTouch, proto.SubjectSessions,
 	proto.SubjectSend, proto.SubjectPending, proto.SubjectSent, proto.SubjectFlush, proto.SubjectAck,
 }
 

@@ -41,9 +41,8 @@ func (g *Grants) EndAll(reason proto.Reason, onlyWaiting bool) (ended int) {
 	return ended
 }
 
-// EndSession ends a session's claims, and returns how many that was.
-func (g *Grants) EndSession(session string) int {
-	var live []*claims.Claim
+// OfSession returns the live claims of a session of this runtime.
+func (g *Grants) OfSession(session string) (live []*claims.Claim) {
 	for c := range g.Table.OfSession(session, g.peers.Self, "") {
 		if c.Runtime != g.peers.Self {
 			break
@@ -52,10 +51,31 @@ func (g *Grants) EndSession(session string) int {
 			live = append(live, c)
 		}
 	}
+	return live
+}
+
+// EndSession ends a session's claims, and returns how many that was.
+func (g *Grants) EndSession(session string) int {
+	live := g.OfSession(session)
 	for _, c := range live {
 		g.end(c, ending{reason: proto.ReasonSessionClosed})
 	}
 	return len(live)
+}
+
+// RenewSession renews the claims that a session holds, without a round, and returns how
+// many that was. To bound the work, all but the first few are left alone while their
+// leases are fresh, and what is beyond the bound waits for the next call.
+func (g *Grants) RenewSession(session string) (renewed int) {
+	const always, atMost = 256, 4096
+	for _, c := range g.OfSession(session) {
+		if c.Held() && (renewed < always || renewed < atMost && g.clock.Mono-c.Leased() >= c.TTL/10) {
+			g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, TTL: c.TTL})
+			g.updateSeen(c, round.Local, round.Outcome{})
+			renewed++
+		}
+	}
+	return renewed
 }
 
 // end releases one of our live claims, and tells those whom that concerns.

@@ -1,6 +1,10 @@
 package inbox
 
 import (
+	"cmp"
+	"slices"
+	"time"
+
 	"github.com/meshd/meshd/internal/answer"
 	"github.com/meshd/meshd/proto"
 )
@@ -9,10 +13,9 @@ import (
 // however long ago that arrived.
 func (p *Post) OpenSession(call *answer.Call, req *proto.SessionOpenRequest) *proto.Error {
 	open := p.journal.Queued.Session(req.Session)
-	if open == nil && p.journal.Queued.CountSessions() >= proto.MaxSessions {
-		return proto.Errorf(proto.Overloaded, "%d sessions are open, the most there may be; close some with `meshd session close`", proto.MaxSessions)
+	if err := p.admitSession(open); err != nil {
+		return err
 	}
-	p.rounds.Rejoin()
 	if open == nil || open.Delivery != req.Delivery {
 		p.emit(&proto.Event{Kind: proto.SessionOpened, Session: req.Session, Delivery: req.Delivery})
 	}
@@ -21,6 +24,46 @@ func (p *Post) OpenSession(call *answer.Call, req *proto.SessionOpenRequest) *pr
 		return &proto.SessionReply{Session: req.Session, Delivery: req.Delivery, Pending: p.inbox.Count(req.Session)}
 	})
 	return nil
+}
+
+// admitSession makes ready to open a session, whose record is nil unless it is open.
+func (p *Post) admitSession(open *proto.SessionRecord) *proto.Error {
+	if open == nil && p.journal.Queued.CountSessions() >= proto.MaxSessions {
+		return proto.Errorf(proto.Overloaded, "%d sessions are open, the most there may be; close some with `meshd session close`", proto.MaxSessions)
+	}
+	p.rounds.Rejoin()
+	return nil
+}
+
+// Touch records that a session is at work, and has renew renew its claims. A touch
+// that says nothing new is written only now and then.
+func (p *Post) Touch(call *answer.Call, req *proto.TouchRequest, renew func(session string) int) *proto.Error {
+	const recordEvery = 10 * time.Second
+	open := p.journal.Queued.Session(req.Session)
+	if err := p.admitSession(open); err != nil {
+		return err
+	}
+	open = cmp.Or(open, &proto.SessionRecord{Delivery: proto.ManualFlush})
+	was := cmp.Or(open.Worker, &proto.Worker{})
+	worker := &proto.Worker{Host: cmp.Or(req.Host, was.Host), Branch: cmp.Or(req.Branch, was.Branch), Task: cmp.Or(req.Task, was.Task)}
+	if *worker != *was || p.clock.Wall.Sub(open.TouchedAt).Abs() >= recordEvery {
+		p.emit(&proto.Event{Kind: proto.SessionOpened, Session: req.Session, Delivery: open.Delivery, Worker: worker})
+	}
+	renewed := renew(req.Session)
+	call.ReplyWhenStored(func() proto.Reply {
+		return &proto.TouchReply{Session: req.Session, Renewed: renewed, Pending: p.inbox.Count(req.Session)}
+	})
+	return nil
+}
+
+// CloseIdle closes the sessions whose workers went away without a word.
+func (p *Post) CloseIdle(hasClaims func(session string) bool) {
+	for _, open := range slices.Collect(p.journal.Queued.Sessions()) {
+		idle := open.Worker != nil && open.Delivery == proto.ManualFlush && p.clock.Wall.Sub(open.TouchedAt) >= proto.IdleSessionAfter
+		if idle && !hasClaims(open.Name) && !p.journal.Queued.Header().Left {
+			p.CloseSession(open.Name)
+		}
+	}
 }
 
 // CloseSession closes a session if it is open. Its messages stay owed.

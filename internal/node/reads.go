@@ -42,7 +42,7 @@ func (n *Node) check(req *proto.CheckRequest) (proto.Reply, *proto.Error) {
 		return nil, proto.FieldErrorf(proto.InvalidRequest, "paths", "%v", err)
 	}
 	reader, room := n.grants.Reader(), answer.Page{Rows: grant.MaxConflicts}
-	reply := new(proto.CheckReply)
+	reply := &proto.CheckReply{Unsure: n.rounds.Unsure()}
 	if err := n.grants.Search("paths", len(req.Paths), func() {
 		conflicts := n.grants.InTheWay(reader.Conflicts(want), (*claims.Claim).Stored, &room)
 		// Those who wait for a claim that the session holds are not in its way.
@@ -94,7 +94,7 @@ func (n *Node) listClaims(req *proto.StateRequest) (iter.Seq[*claims.Claim], *pr
 	if req.Cursor != "" && (!proto.ValidRuntime(afterRuntime) || afterID == "") {
 		return nil, answer.ErrCursor()
 	}
-	if _, err := n.peers.Find(req.Runtime); err != nil && req.Runtime != "" && req.Runtime != n.config.Name {
+	if err := n.knows(req.Runtime); err != nil {
 		return nil, err
 	}
 	scope, err := claims.ParseScope(cmp.Or(req.Path, "."))
@@ -124,6 +124,14 @@ func (n *Node) listClaims(req *proto.StateRequest) (iter.Seq[*claims.Claim], *pr
 			}
 		}
 	}, nil
+}
+
+// knows refuses a filter by a runtime that is not known.
+func (n *Node) knows(runtime string) (err *proto.Error) {
+	if runtime != "" && runtime != n.config.Name {
+		_, err = n.peers.Find(runtime)
+	}
+	return err
 }
 
 // fewOverlapping returns the claims on a scope, unless they are so many that

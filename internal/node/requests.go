@@ -43,6 +43,8 @@ func (n *Node) dispatch(call *answer.Call, body proto.Request) *proto.Error {
 		return n.grants.Release(call, req)
 	case *proto.SessionOpenRequest:
 		return n.post.OpenSession(call, req)
+	case *proto.TouchRequest:
+		return n.post.Touch(call, req, n.grants.RenewSession)
 	case *proto.SessionCloseRequest:
 		released := n.grants.EndSession(req.Session)
 		n.post.CloseSession(req.Session)
@@ -81,6 +83,8 @@ func (n *Node) read(body proto.Request) (proto.Reply, *proto.Error) {
 		return n.check(req)
 	case *proto.StateRequest:
 		return n.meshState(req)
+	case *proto.SessionsRequest:
+		return n.sessions(req)
 	case *proto.DoctorRequest:
 		return n.doctor(), nil
 	case *proto.PendingRequest:

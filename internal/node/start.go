@@ -111,6 +111,7 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 		n.applyLeaving(name)
 	}
 	n.housekeep()
+	n.closeIdleSessions()
 	return n
 }
 

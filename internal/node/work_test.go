@@ -197,3 +197,23 @@ func BenchmarkCostliestRequests(b *testing.B) {
 		})
 	}
 }
+
+func TestCostlyWaitersAreReviewedInTurnAndWithinTheLimit(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1<<30)
+	gate := r.granted(&proto.ClaimRequest{Session: "gate", Paths: []string{"none0.go"}})
+	var waiters []RequestID
+	for i := range 3 {
+		r.pass(time.Second)
+		r.ask(&proto.ClaimRequest{Session: fmt.Sprint("s", i), Paths: absentFiles, Mode: proto.Shared, Wait: proto.Duration(time.Minute)})
+		waiters = append(waiters, r.asked)
+	}
+	r.crowd(5000, 100)
+	r.granted(&proto.ReleaseRequest{Claim: gate.ID})
+	if first, last := codeOf(r.replies[waiters[0]]), codeOf(r.replies[waiters[2]]); first != proto.TooLarge || last != "unanswered" {
+		t.Fatalf("at once, the first waiter is answered %q and the last %q; want only the first", first, last)
+	}
+	if r.pass(time.Second); codeOf(r.replies[waiters[2]]) != proto.TooLarge {
+		t.Fatalf("the last waiter is answered %q", codeOf(r.replies[waiters[2]]))
+	}
+}

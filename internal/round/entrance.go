@@ -64,7 +64,7 @@ func (rs *Rounds) Enter() {
 	}
 }
 
-// WhyNotJoined explains a joining runtime that has no link.
+// WhyNotJoined explains a runtime that is joining.
 func (rs *Rounds) WhyNotJoined() proto.Finding {
 	self := rs.Peers.Self
 	switch alone := rs.Peers.Alone(); {

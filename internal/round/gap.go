@@ -43,6 +43,17 @@ func (rs *Rounds) Gap(level Level, excludes bool, o *Outcome) *Gap {
 	return nil
 }
 
+// Unsure says why a read may miss claims that a round would wait for, or is empty.
+func (rs *Rounds) Unsure() string {
+	switch g := rs.Gap(Linked, true, nil); {
+	case g == nil:
+		return ""
+	case len(g.Runtimes) > 0:
+		return "the journal of " + prose.Names(g.Runtimes) + " is still arriving"
+	}
+	return rs.WhyNotJoined().Message
+}
+
 // Unconfirmed returns who may hold paths that a round did not show: the members that
 // did not confirm it, and forgotten runtimes whose leases are not yet here.
 func (rs *Rounds) Unconfirmed(o Outcome) []string {

@@ -26,6 +26,9 @@ const DefaultTTL = time.Minute
 // DefaultLinger is a [Job.Linger] that gives a signalled tool time to clean up.
 const DefaultLinger = 30 * time.Second
 
+// DefaultLingerAfterExit is short, since the command may have meant to start a server.
+const DefaultLingerAfterExit = quietLinger
+
 // The statuses that shells give a command that they cannot start.
 const (
 	statusCannotRun = 126
@@ -63,6 +66,8 @@ type Job struct {
 	// that outlive it. Then they are killed if the command had been told to end,
 	// and otherwise left running.
 	Linger time.Duration
+	// LingerAfterExit takes its place if the command exited without a signal.
+	LingerAfterExit time.Duration
 	// Enclosing is the claim of the run that started this one, if any.
 	Enclosing string
 	Observer  Observer

@@ -83,10 +83,10 @@ func (s *scripted) Warn(text string) {
 
 func (s *scripted) run(ctx context.Context, ttl time.Duration, script string, args ...string) (Result, error) {
 	return Run(ctx, s, Job{
-		Claim:    proto.ClaimRequest{Session: "s", Paths: []string{"p"}, TTL: new(proto.Duration(ttl))},
-		Command:  append([]string{"sh", "-c", script, "sh"}, args...),
-		Env:      os.Environ(),
-		Linger:   s.linger,
+		Claim:   proto.ClaimRequest{Session: "s", Paths: []string{"p"}, TTL: new(proto.Duration(ttl))},
+		Command: append([]string{"sh", "-c", script, "sh"}, args...),
+		Env:     os.Environ(),
+		Linger:  s.linger, LingerAfterExit: s.linger,
 		Observer: s,
 	})
 }

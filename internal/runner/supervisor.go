@@ -124,9 +124,9 @@ func (s *supervisor) linger(received os.Signal) bool {
 		s.stop(min(s.grace, time.Second))
 		s.warnf("killed %s, which had not ended after %v; a longer --linger gives them more time", rest, s.job.Linger)
 		return false
-	case waited >= s.job.Linger:
+	case waited >= s.job.LingerAfterExit && !s.ending:
 		// Starting a server may have been the command's purpose.
-		s.warnf("%s still run after %v, and go on without the claim; a longer --linger keeps it for them", rest, s.job.Linger)
+		s.warnf("%s still run after %v, and go on without the claim; a longer --linger keeps it for them", rest, s.job.LingerAfterExit)
 		return false
 	case waited >= quietLinger && !s.told:
 		s.told = true

@@ -1,0 +1,104 @@
+package proto
+
+import (
+	"cmp"
+	"time"
+)
+
+// The subjects about who works on what.
+const (
+	SubjectSessionTouch = "mesh.session.touch"
+	SubjectSessions     = "mesh.sessions"
+)
+
+const (
+	// MaxWorkerBytes bounds each field of a [Worker].
+	MaxWorkerBytes = 256
+	// IdleSessionAfter is the time without a touch after which a session that was
+	// touched, and has no claims, is closed.
+	IdleSessionAfter = 24 * time.Hour
+)
+
+// Worker describes whoever works in a session.
+type Worker struct {
+	Host   string `msgpack:"ho,omitempty"`
+	Branch string `msgpack:"br,omitempty"`
+	Task   string `msgpack:"ta,omitempty"`
+}
+
+func (w *Worker) weight() int {
+	if w == nil {
+		return 0
+	}
+	return len(w.Host) + len(w.Branch) + len(w.Task)
+}
+
+// TouchRequest says that a session is at work. It opens the session as [ManualFlush]
+// unless it is open, records the fields that are not empty, and renews the claims that
+// the session holds. It waits for no other runtime. The reply is a [TouchReply].
+type TouchRequest struct {
+	Session string `json:"session"`
+	// Host is the program that the worker runs in, such as a coding agent.
+	Host   string `json:"host,omitempty"`
+	Branch string `json:"branch,omitempty"`
+	Task   string `json:"task,omitempty"`
+}
+
+// TouchReply answers a [TouchRequest].
+type TouchReply struct {
+	Session string `json:"session"`
+	Renewed int    `json:"renewed"`
+	// Pending counts the messages that the session is owed.
+	Pending int `json:"pending"`
+}
+
+// SessionsRequest reads a page of the sessions of the whole mesh that are open or have
+// claims. The reply is a [SessionsReply].
+type SessionsRequest struct {
+	Runtime string `json:"runtime,omitempty"`
+	Limit   int    `json:"limit,omitempty"`
+	Cursor  string `json:"cursor,omitempty"`
+}
+
+// SessionsReply answers a [SessionsRequest], in order of runtime and session.
+type SessionsReply struct {
+	Sessions []Session `json:"sessions"`
+	Next     string    `json:"next,omitempty"`
+}
+
+// Session is a session as clients see it.
+type Session struct {
+	Runtime string `json:"runtime"`
+	Session string `json:"session"`
+	Open    bool   `json:"open"`
+	Host    string `json:"host,omitempty"`
+	Branch  string `json:"branch,omitempty"`
+	Task    string `json:"task,omitempty"`
+	// Claims counts those that it holds or waits for.
+	Claims int `json:"claims"`
+	// LastActive is its last touch, to within ten seconds, or its last claim or renewal.
+	LastActive time.Time `json:"last_active,omitzero"`
+}
+
+// Address returns where to send the session a message.
+func (s *Session) Address() Address { return Address{Runtime: s.Runtime, Session: s.Session} }
+
+// Subject implements [Request].
+func (*TouchRequest) Subject() string { return SubjectSessionTouch }
+
+// Subject implements [Request].
+func (*SessionsRequest) Subject() string { return SubjectSessions }
+
+// Clean implements [Request].
+func (r *TouchRequest) Clean() *Error {
+	return cmp.Or(checkSession(r.Session),
+		checkText("host", r.Host, MaxWorkerBytes), checkText("branch", r.Branch, MaxWorkerBytes), checkText("task", r.Task, MaxWorkerBytes))
+}
+
+// Clean implements [Request].
+func (r *SessionsRequest) Clean() *Error {
+	return cmp.Or(cleanOptionalRuntime(&r.Runtime), cleanLimit(&r.Limit))
+}
+
+func (*TouchReply) isReply()    {}
+func (*SessionsReply) isReply() {}
