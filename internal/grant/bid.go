@@ -70,10 +70,9 @@ type asker struct {
 // runtime sees the same one.
 type queue struct {
 	bids map[*claims.Claim]*bid
-	// parked has the parked bids by blocker, and woken those to review, from restUntil on.
-	parked    map[*claims.Claim][]*bid
-	woken     []*bid
-	restUntil time.Duration
+	// parked has the parked bids by blocker, and woken those to review.
+	parked map[*claims.Claim][]*bid
+	woken  []*bid
 	// waiting counts the askers with a deadline.
 	waiting int
 }
@@ -313,21 +312,21 @@ func (g *Grants) WakeAll() {
 // reviewRest is how much rest the table may come to need in one review of bids.
 const reviewRest = 50 * time.Millisecond
 
-// ReviewWoken reviews the bids that were woken, and reports whether there were any. After
-// a costly search the others wait until its work is earned back, so that renewals get by.
-func (g *Grants) ReviewWoken() (reviewed bool) {
-	q, now := &g.queue, g.clock.Now
-	for n := len(q.woken); n > 0 && now.Mono >= q.restUntil; n-- {
-		b, rest := q.woken[0], g.Table.Rest(now)
-		if q.woken, reviewed = q.woken[1:], true; b.state == woken {
+// ReviewWoken reviews the bids that were woken, and reports whether there were any.
+func (g *Grants) ReviewWoken() bool {
+	bids, before := g.queue.woken, g.Table.Rest(g.clock.Now)
+	g.queue.woken = nil
+	for i, b := range bids {
+		// After costly searches the others wait their turn, so that no step is long.
+		if rest := g.Table.Rest(g.clock.Now) - before; rest > reviewRest {
+			g.clock.At(g.clock.Mono+rest, func() { g.queue.woken = append(g.queue.woken, bids[i:]...) })
+			break
+		}
+		if b.state == woken {
 			g.review(b)
 		}
-		if cost := g.Table.Rest(now) - rest; cost > 0 {
-			q.restUntil = now.Mono + cost
-			g.clock.At(q.restUntil, func() {}) // It only causes a step.
-		}
 	}
-	return reviewed
+	return len(bids) > 0
 }
 
 // RefuseWaiters withdraws every bid that is not in a round.

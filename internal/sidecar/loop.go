@@ -158,7 +158,7 @@ func (l *loop) finish() {
 	}
 	refuse := func(s submission) {
 		if s.answer != nil {
-			s.answer(nil, errStopping())
+			s.answer(nil, proto.Stopping())
 		}
 	}
 	for {
@@ -245,8 +245,4 @@ func (l *loop) inspect(look func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	look()
-}
-
-func errStopping() *proto.Error {
-	return proto.Errorf(proto.ShuttingDown, "the sidecar is stopping; ask again once it has started")
 }

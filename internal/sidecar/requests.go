@@ -16,7 +16,7 @@ func (s *Sidecar) Submit(request proto.Request, done func(proto.Reply, *proto.Er
 	s.admission.RLock()
 	defer s.admission.RUnlock()
 	if s.closing {
-		done(nil, errStopping())
+		done(nil, proto.Stopping())
 		return
 	}
 	switch req := request.(type) {
@@ -64,7 +64,7 @@ func (s *Sidecar) answerAside(req proto.Request, done answer, handle func() (pro
 		refusal, coded := errors.AsType[*proto.Error](err)
 		switch {
 		case s.ctx.Err() != nil:
-			refusal = errStopping()
+			refusal = proto.Stopping()
 		case !coded:
 			refusal = proto.Errorf(proto.StorageFailed, "%v; see `meshd doctor`, then ask again", err)
 		}

@@ -353,7 +353,7 @@ func (s *Sidecar) ready() error {
 	defer s.admission.RUnlock()
 	switch {
 	case s.closing:
-		return errStopping()
+		return proto.Stopping()
 	case s.stores.failing.Load():
 		return proto.Errorf(proto.StorageFailed, "the journal cannot be written; see `meshd doctor`")
 	}
