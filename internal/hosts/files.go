@@ -132,7 +132,7 @@ func (h *Host) matcher(on event) string {
 	if on.moment != BeforeTool {
 		return ""
 	}
-	return "^(" + strings.Join(h.edits, "|") + "|" + h.mcp + "mesh_.*)$"
+	return "^(" + strings.Join(slices.Concat(h.edits, h.shells), "|") + "|" + h.mcp + "mesh_.*)$"
 }
 
 // handler is one hook in a host's settings.

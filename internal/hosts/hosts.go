@@ -78,7 +78,12 @@ func (h *Host) Files(root string, program Program) ([]File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the settings of %s cannot be found: %w", h.Title, err)
 	}
-	return h.files(h, root, home, program), nil
+	return h.FilesIn(home, root, program), nil
+}
+
+// FilesIn is [Host.Files] for the user with that home directory.
+func (h *Host) FilesIn(home, root string, program Program) []File {
+	return h.files(h, root, home, program)
 }
 
 // dirFrom returns a Host.dir that is the value of a variable, or else a directory in the home.

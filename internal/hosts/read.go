@@ -100,6 +100,10 @@ func (h *Host) Read(r io.Reader) (Call, error) {
 		return call, fmt.Errorf("meshd has no hook for the event %q of %s; take it out of the settings", in.Event, h.Title)
 	}
 	call.event, call.Moment, call.Heard = h.events[i].name, h.events[i].moment, h.events[i].heard
+	// Gemini CLI puts what the hook said at the start before the first prompt.
+	if _, typed, ok := strings.Cut(in.Prompt, "</hook_context>"); ok && h == Gemini {
+		call.Prompt = strings.TrimSpace(typed)
+	}
 	if in.Dir == "" && len(in.Roots) > 0 {
 		in.Dir = in.Roots[0]
 	}

@@ -42,7 +42,7 @@ var Codex = &Host{
 		{"PostToolUse", AfterTool, true}, {"SubagentStop", SubagentEnd, false}, {"SessionEnd", End, false},
 	},
 	edits: []string{"apply_patch"}, shells: []string{"Bash"}, mcp: "mcp__meshd__",
-	answer: claudeAnswer,
+	answer: codexAnswer,
 	files: func(h *Host, _, home string, program Program) []File {
 		hooks := h.groupedHooks(program, func(moment Moment) int {
 			if moment == End {

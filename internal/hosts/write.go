@@ -20,8 +20,8 @@ type Answer struct {
 
 // Write writes the answer to a call as its host wants it. The hook must then exit with 0.
 func Write(w io.Writer, call Call, answer Answer) error {
-	if call.Moment == BeforeTool && answer.Deny == "" && call.Host != Claude && call.Host != Codex {
-		// These cannot tell the model anything here, so the user is told.
+	if !call.Heard {
+		// The model cannot be told, so the user is.
 		answer.Warning, answer.Context = paragraphs(answer.Warning, answer.Context), ""
 	}
 	output := call.Host.answer(call.event, answer)
@@ -64,12 +64,28 @@ func (a Answer) decision() string {
 	return "deny"
 }
 
+// relayed asks the model to pass the warning on, if there is one.
+func (a Answer) relayed() string {
+	if a.Warning == "" {
+		return ""
+	}
+	return "Tell the user this: " + a.Warning
+}
+
 func claudeAnswer(event string, a Answer) string {
 	out := output{SystemMessage: a.Warning}
 	if a.Deny != "" || a.Context != "" {
 		out.Specific = specific{Event: event, Decision: a.decision(), Reason: a.Deny, Context: a.Context}
 	}
 	return string(encode(out))
+}
+
+// codexAnswer gives a warning to the model too, since `codex exec` does not show it.
+func codexAnswer(event string, a Answer) string {
+	if event != "" && event != "SubagentStop" && event != "SessionEnd" {
+		a.Context = paragraphs(a.Context, a.relayed())
+	}
+	return claudeAnswer(event, a)
 }
 
 func geminiAnswer(event string, a Answer) string {
@@ -95,8 +111,5 @@ func cursorAnswer(event string, a Answer) string {
 	if event == "preToolUse" || event == "" {
 		return string(encode(output{Permission: a.decision(), UserMessage: cmp.Or(a.Deny, a.Warning), AgentMessage: cmp.Or(a.Deny, a.Warning)}))
 	}
-	if a.Warning != "" {
-		a.Warning = "Tell the user this: " + a.Warning
-	}
-	return string(encode(output{Context: paragraphs(a.Context, a.Warning)}))
+	return string(encode(output{Context: paragraphs(a.Context, a.relayed())}))
 }
