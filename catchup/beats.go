@@ -135,10 +135,8 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 		t.hear(m, report.Clock, report.Marks)
 		t.Observe(report.Stamp)
 		t.takeMarks(m, neighbour, report.Marks)
-	} else if head := roster.PositionOf(report.Marks, m.name); neighbour != nil && head.Mark.After(neighbour.has[m.name]) {
-		// A copy of m's directory runs too, and its ack overtook this beat. The
-		// neighbour's own head must still count, or its journal is never fetched.
-		t.offer(neighbour, m, head)
+	} else {
+		t.offerHead(from, m, report)
 	}
 	if b.To == "" {
 		t.takeBroadcast(m, b, report, urgent)
@@ -168,6 +166,18 @@ func (t *Tracker) correctCount(m *Member, from *link, b *proto.Beat) {
 	latest := m.lastBeats.latest
 	if b.To == "" && (from.peer == m.name || !m.r.Heard()) && !bytes.Equal(b.Report, latest.Report) {
 		t.sendBundle([]*proto.Beat{latest}, from.id)
+		if report, err := proto.DecodeReport(b.Report); err == nil {
+			t.offerHead(from, m, report)
+		}
+	}
+}
+
+// offerHead takes a neighbour's own head from a beat that a later one has overtaken.
+// The later one may have come from a copy of its directory, and the neighbour's
+// journal would then never be fetched.
+func (t *Tracker) offerHead(from *link, m *Member, report *proto.Report) {
+	if head := roster.PositionOf(report.Marks, m.name); head != nil && from.peer == m.name && head.Mark.After(from.has[m.name]) {
+		t.offer(from, m, head)
 	}
 }
 

@@ -34,6 +34,10 @@ func (r *Runtime) Retired(retention time.Duration, fetching bool) bool {
 	case Stale:
 		return r.Away() && r.roster.Linked && !fetching
 	case Departed:
+		if r.Forgotten() && !r.Level() {
+			// The entries that we lack may hold a lease.
+			retention = max(retention, proto.MaxTTL)
+		}
 		return r.Exhausted(fetching) && (r.Departure.Spent && !r.Level() || r.roster.Now.Wall.Sub(r.DepartedSince) >= retention)
 	default:
 		return false
