@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -127,17 +128,18 @@ func (r *record) carries(requestID string) bool {
 	return slices.ContainsFunc(r.Events, func(e *proto.Event) bool { return e.RequestID == requestID })
 }
 
-// standing returns the write that gave a held lease its length as of a time. Later
-// ones only shortened it, so whoever has this one keeps out for long enough.
+// standing returns the first write from which on a held lease has run for at least as
+// long as it did at a time. Whoever has that write keeps out for long enough.
 func (l *lease) standing(at time.Duration) write {
-	standing, last := l.grantWrite, l.grantWrite
-	for _, next := range l.writes {
-		if next.at < at && next.Mark().After(last.Mark()) {
-			if next.until > last.until {
-				standing = next
-			}
-			last = next
+	standing, until := l.grantWrite, time.Duration(0)
+	for _, written := range slices.Backward(l.writes) {
+		if written.at >= at {
+			continue
 		}
+		if until = cmp.Or(until, written.until); written.until < until || l.grantWrite.Mark().After(written.Mark()) {
+			break
+		}
+		standing = written
 	}
 	return standing
 }

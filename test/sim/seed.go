@@ -62,8 +62,9 @@ func newTrial(w *world) *trial {
 	}
 	t.wildClocks = w.chance(0.15)
 	if w.chance(0.06) {
-		// Every wire is slow and thin for the whole run, healing included.
-		w.farLatency, w.farRate = pick(w, 50*time.Millisecond, 150*time.Millisecond), 32_000
+		// Every wire is slow and thin for the whole run, healing included. The longest
+		// line must still answer within a round.
+		w.farLatency, w.farRate = pick(w, 50*time.Millisecond, 100*time.Millisecond), 32_000
 	}
 	w.encode = w.chance(0.08)
 	w.tuning.CheckpointEvents = pick(w, 2, 5, 10_000)
