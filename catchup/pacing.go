@@ -157,5 +157,9 @@ func (t *Tracker) takePacing(l *link, f *proto.Frame) {
 	}
 	if f.Pong != 0 {
 		l.window.takePong(t.now.Mono, f.Pong)
+		// One large entry can take many rounds' time to cross, and is acked only then.
+		if r, ours := t.peers.Get(l.peer), l.feeds[t.Name]; r != nil && ours != nil && !ours.queue.empty() {
+			r.Acks.MovedAt = t.now.Mono
+		}
 	}
 }

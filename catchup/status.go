@@ -75,6 +75,9 @@ func (t *Tracker) Findings(m *Member) (findings []proto.Finding) {
 	if in := &m.intake; in.rejection != "" {
 		add(doctor.EntryRejected, "%s passed on entries of %s that do not verify: %s", in.rejected, m.name, in.rejection)
 	}
+	if in := &m.intake; in.stalls == maxStalls && in.source != nil && in.rejection == "" && !m.r.Forked && m.r.Heard() {
+		add(doctor.Stalled, "entries of %s were asked of %s again and again, and do not arrive", m.name, in.source.peer)
+	}
 	if !away && m.r.Lacks(proto.FeatureForgottenLeases|proto.FeatureShortWaits) {
 		add(doctor.OlderRelease, "%s runs the first release: it may grant paths while it catches up, and if it dies its waiters block for their whole ttl", m.name)
 	}

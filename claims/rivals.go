@@ -27,7 +27,7 @@ func (t *Table) Rivals(c *Claim) iter.Seq[*Claim] {
 func (t *Table) granted(c *Claim) iter.Seq[*Claim] {
 	return func(yield func(*Claim) bool) {
 		if !c.listed || t.gone(c) {
-			t.searchGranted(c, t.work)(yield)
+			t.searchGranted(c, cmp.Or(t.work, &meter{MaxSteps}))(yield)
 			return
 		}
 		for _, other := range c.rivals {
@@ -52,14 +52,20 @@ func (t *Table) searchGranted(c *Claim, work *meter) iter.Seq[*Claim] {
 }
 
 // listRivals enters a claim that was just granted and its rivals in each other's
-// lists. The search has no limit: a rival that it missed would hold unwarned.
+// lists. It cannot be refused any more, so a search that proves too costly is noted.
 func (t *Table) listRivals(c *Claim) {
+	work := meter{MaxSteps}
 	c.rivals, c.listed = nil, true
-	for other := range t.searchGranted(c, nil) {
+	for other := range t.searchGranted(c, &work) {
 		t.addRival(c, other)
 		t.addRival(other, c)
 	}
+	c.uncompared = work.left < 0
 }
+
+// Uncompared reports whether the search for c's rivals was too costly to finish, so
+// that it may be in a contest which nobody sees.
+func (c *Claim) Uncompared() bool { return c.uncompared }
 
 func (t *Table) addRival(c, rival *Claim) {
 	if !c.listed || slices.Contains(c.rivals, rival) {

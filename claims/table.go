@@ -34,8 +34,8 @@ type Claim struct {
 	slot int
 	// rivals holds all of a granted claim's rivals while listed is set, and may
 	// still hold some that have ended.
-	rivals []*Claim
-	listed bool
+	rivals             []*Claim
+	listed, uncompared bool
 }
 
 // Table holds the live claims. A search for plain paths takes time in proportion

@@ -53,6 +53,7 @@ const (
 	FindingHistoryDamaged       FindingCode = "history_damaged"
 	FindingNameTaken            FindingCode = "name_taken"
 	FindingEntryRejected        FindingCode = "entry_rejected"
+	FindingStalled              FindingCode = "replication_stalled"
 	FindingNoLink               FindingCode = "no_link"
 	FindingNotJoined            FindingCode = "not_joined"
 	FindingMemberAway           FindingCode = "member_away"

@@ -40,6 +40,8 @@ var (
 		"Restore a link to it, or wait for the claims to lapse; `meshd ls --runtime NAME` shows when."}
 	Contest = Problem{proto.FindingContestedClaims, warning,
 		"The lower of each pair is released as lost once the two runtimes hear each other; `meshd ls` shows them."}
+	Uncompared = Problem{proto.FindingContestedClaims, warning,
+		"Have its holder release it, and claim directories, or patterns that begin with one."}
 	Deadlock = Problem{proto.FindingDeadlock, severe,
 		"Have one of them release what it holds, or stop waiting. Claiming all paths in one request avoids this."}
 
@@ -49,6 +51,8 @@ var (
 		"It answers, so it may only be catching up. If BEHIND in `meshd status` does not fall, run `meshd doctor` on NAME."}
 	Undelivered = Problem{proto.FindingUndeliveredMessages, warning,
 		"They stay owed until the session reads them, as with `meshd inbox --follow`, or its runtime departs."}
+	Stalled = Problem{proto.FindingStalled, warning,
+		"If a hub is a leaf node, give it the max_payload of its upstream server. Then run `meshd link pause` and `meshd link resume`."}
 	EntryRejected = Problem{proto.FindingEntryRejected, warning,
 		"Nothing of it was stored, and other neighbours are asked. Check the disk and the version of the runtime that passed them on."}
 

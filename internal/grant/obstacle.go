@@ -38,7 +38,7 @@ func (g *Grants) obstacle(b *bid, ignored func(*claims.Claim) bool, o *round.Out
 // unless its release may be among the entries that are on their way.
 func (g *Grants) weigh(blocker *claims.Claim, level round.Level, mode proto.Mode, o *round.Outcome) *obstacle {
 	switch gap := g.rounds.Gap(level, mode != proto.Advisory, o); {
-	case gap != nil && (blocker == nil || gap.Reason == proto.CatchingUp && slices.Contains(gap.Runtimes, blocker.Runtime)):
+	case gap != nil && (blocker == nil || slices.Contains(gap.Backlog, blocker.Runtime)):
 		return &obstacle{gap: gap}
 	case blocker != nil:
 		return &obstacle{blocker: blocker}

@@ -35,6 +35,11 @@ func (n *Node) doctor() *proto.DoctorReply {
 	if contested := n.grants.Contested(); contested > 0 {
 		findings = append(findings, doctor.Contest.On(self, "%s here conflict with claims that were granted out of sight", prose.Count(contested, "claim")))
 	}
+	for c := range n.claimsAfter("", "", "") {
+		if c.Uncompared() {
+			findings = append(findings, doctor.Uncompared.On(c.Runtime, "claim %s was too costly to compare with the others, so it may conflict with one unseen", c.ID))
+		}
+	}
 	if n.clock.Mono < n.trouble.namesakeUntil {
 		findings = append(findings, doctor.OwnNameTaken.On(self, "other members know another runtime by the name %s", self))
 	}

@@ -217,3 +217,17 @@ func TestCostlyWaitersAreReviewedInTurnAndWithinTheLimit(t *testing.T) {
 		t.Fatalf("the last waiter is answered %q", codeOf(r.replies[waiters[2]]))
 	}
 }
+
+func TestAPeersCostlyClaimIsComparedWithinTheLimit(t *testing.T) {
+	t.Parallel()
+	r := linkedRig(t)
+	r.granted(&proto.ClaimRequest{Session: "s", Paths: deepPaths, Require: proto.RequireLocal})
+	const stamp = proto.Stamp(dawn) + 100
+	r.step(Received{peerLink, runOf(sealAsPeer(proto.Entry{Events: proto.List[proto.Event]{
+		{Kind: proto.ClaimAcquired, Stamp: stamp, At: dawn, ID: "c-1", TTL: time.Hour, Terms: &proto.Terms{Session: "s", Paths: deepPatterns, Mode: proto.Exclusive}},
+		{Kind: proto.ClaimHeld, Stamp: stamp + 1, At: dawn, ID: "c-1", Seen: 1},
+	}}))})
+	if findings := fmt.Sprint(replyTo[*proto.DoctorReply](r, &proto.DoctorRequest{}).Findings); !strings.Contains(findings, "claim c-1 was too costly") {
+		t.Errorf("doctor finds %s", findings)
+	}
+}

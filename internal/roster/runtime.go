@@ -57,7 +57,7 @@ type Announced struct {
 
 // Acks is how far a runtime has our journal, and everyone else's.
 type Acks struct {
-	// Mark is how far it has ours, and MovedAt when that last changed.
+	// Mark is how far it has ours, and MovedAt when it was last seen to get more.
 	Mark    proto.Mark
 	MovedAt time.Duration
 	// Confirmed is the last of our events that it has acked in a beat whose own head

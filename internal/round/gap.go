@@ -15,6 +15,8 @@ type Gap struct {
 	Reason proto.Inactivity
 	// Runtimes are those that the reason is about.
 	Runtimes []string
+	// Backlog are those whose entries are on their way, whatever the reason.
+	Backlog []string
 }
 
 // Gap returns why a claim cannot be granted at a level, or nil. Excludes says that it
@@ -34,11 +36,11 @@ func (rs *Rounds) Gap(level Level, excludes bool, o *Outcome) *Gap {
 	})
 	switch {
 	case len(silent) > 0:
-		return &Gap{proto.MemberAway, silent}
+		return &Gap{proto.MemberAway, silent, backlog}
 	case excludes && len(backlog) > 0:
-		return &Gap{proto.CatchingUp, backlog}
+		return &Gap{proto.CatchingUp, backlog, backlog}
 	case len(missing) > 0 || joining:
-		return &Gap{proto.CatchingUp, missing}
+		return &Gap{proto.CatchingUp, missing, backlog}
 	}
 	return nil
 }
@@ -77,7 +79,7 @@ func (rs *Rounds) Patience(g *Gap, since, deadline time.Duration) time.Duration 
 // Admit refuses a write whose level cannot be met now.
 func (rs *Rounds) Admit(level Level) *proto.Error {
 	if missing := level.Missing(rs.Peers, nil); len(missing) > 0 {
-		return rs.Refusal(&Gap{proto.MemberAway, missing}, "nothing was written")
+		return rs.Refusal(&Gap{Reason: proto.MemberAway, Runtimes: missing}, "nothing was written")
 	}
 	return nil
 }
