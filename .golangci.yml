@@ -246,6 +246,7 @@ linters:
             - github.com/meshd/meshd/client$
             - github.com/meshd/meshd/internal/checkout$
             - github.com/meshd/meshd/internal/datadir$
+            - github.com/meshd/meshd/internal/checkout$
           deny: *module
         sidecar:
           list-mode: lax

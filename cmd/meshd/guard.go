@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -11,9 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meshd/meshd/client"
+	"github.com/meshd/meshd/internal/checkout"
 	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/internal/guard"
-	"github.com/meshd/meshd/proto"
+	"github.com/meshd/meshd/internal/hosts"
 )
 
 func init() { register(guardCommand) }
@@ -28,26 +30,49 @@ func guardCommand(a *app) *cobra.Command {
 	}, guardInstallCommand(a), guardUninstallCommand(a), guardCommitCommand(a), guardEditCommand(a))
 }
 
+var errNoCheckout = errors.New("this is not a git checkout; run the command inside one")
+
 func checkoutRoot() (string, error) {
-	root, ok := datadir.Worktree(".")
+	c, ok := checkout.Find(".")
 	if !ok {
-		return "", errors.New("this is not a git checkout; run the command inside one")
+		return "", errNoCheckout
 	}
-	return root, nil
+	return c.Repo, nil
 }
 
-// withGuard calls use with a guard for the worktree at root.
-func (a *app) withGuard(root string, use func(*guard.Guard) error) error {
-	at, err := a.locate(root)
-	if err != nil {
-		return err
+// guardFor returns a guard for a checkout's session, which is not yet connected.
+func (a *app) guardFor(c *checkout.Checkout) (*guard.Guard, error) {
+	g, dir := &guard.Guard{Session: a.namedSession(), Outer: outerSessions()}, c.DataDir()
+	if g.Session == "" {
+		g.Session = c.Session()
 	}
-	mesh, err := at.connect(client.WithDialTimeout(guard.AnswerTimeout))
-	if err != nil {
-		return err
+	var err error
+	if a.data != "" || os.Getenv("MESHD_DATA") != "" {
+		dir, err = a.dataDirFor(c.Root)
 	}
-	defer mesh.Close()
-	return use(&guard.Guard{Mesh: mesh, Session: a.sessionFor(root), Outer: outerSessions()})
+	g.Book = guard.BookIn(dir)
+	return g, err
+}
+
+// connectGuard connects a guard to the sidecar of a checkout.
+func (a *app) connectGuard(g *guard.Guard, c *checkout.Checkout) (disconnect func(), err error) {
+	mesh, err := a.connectFor(c.Root, client.WithDialTimeout(guard.AnswerTimeout))
+	if err != nil {
+		return nil, err
+	}
+	g.Mesh = mesh
+	return mesh.Close, nil
+}
+
+// tidied ends the clone's claims that have outlived their work, so that none of them
+// blocks anyone, and reports whether there may have been any.
+func tidied(ctx context.Context, g *guard.Guard, clone *checkout.Checkout) bool {
+	gone := clone.Gone()
+	if len(gone) == 0 && !g.Book.Committed() {
+		return false
+	}
+	_ = g.Tidy(ctx, clone, gone) // what it could not end blocks as before, and is named
+	return true
 }
 
 func guardCommitCommand(a *app) *cobra.Command {
@@ -57,8 +82,8 @@ func guardCommitCommand(a *app) *cobra.Command {
 		Short: "Refuse staged changes to paths that another session holds: the pre-commit hook",
 		Long: `Refuse staged changes to paths that another session holds, with exit status 10.
 
-This is what the pre-commit hook runs. If no sidecar answers within a second, it warns and
-lets the commit pass.`,
+This is what the pre-commit hook runs. If no sidecar answers within a second, or it may not
+know of every claim yet, it warns and lets the commit pass.`,
 		Example: "  meshd guard commit --strict",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -82,18 +107,37 @@ lets the commit pass.`,
 }
 
 func (a *app) stagedBlocks(ctx context.Context) (blocks []guard.Block, more bool, err error) {
-	root, err := checkoutRoot()
-	if err != nil {
-		return nil, false, err
+	c, ok := checkout.Find(".")
+	if !ok {
+		return nil, false, errNoCheckout
 	}
-	files, err := guard.Staged(ctx, root)
+	// A hook that is set for all repositories has no business in one that does not use meshd.
+	if !datadir.Exists(c.DataDir()) && guard.HooksAreGlobal(ctx, c.Repo) {
+		return nil, false, nil
+	}
+	files, err := guard.Staged(ctx, c.Repo)
 	if err != nil || len(files) == 0 {
 		return nil, false, err
 	}
-	err = a.withGuard(root, func(g *guard.Guard) (err error) {
+	for i, name := range files {
+		files[i] = c.FromRepo(name)
+	}
+	g, err := a.guardFor(c)
+	if err != nil {
+		return nil, false, err
+	}
+	disconnect, err := a.connectGuard(g, c)
+	if err != nil {
+		return nil, false, err
+	}
+	defer disconnect()
+	blocks, more, err = g.Blocks(ctx, files)
+	if len(blocks) > 0 && tidied(ctx, g, c) {
 		blocks, more, err = g.Blocks(ctx, files)
-		return err
-	})
+	}
+	if err == nil && g.Unsure != "" {
+		err = errors.New(g.Unsure)
+	}
 	return blocks, more, err
 }
 
@@ -119,7 +163,7 @@ func (a *app) describeBlocks(blocks []guard.Block, more bool) string {
 	} else {
 		fmt.Fprintf(&text, "\nNobody can be asked: %s.\n", nobodyToAsk(&first.Claim))
 	}
-	fmt.Fprintf(&text, "To wait your turn:  meshd claim%s --wait 10m %s\n", a.sameFlags(), safe(guard.Quote(fromRoot+scope)))
+	fmt.Fprintf(&text, "To wait your turn:  meshd claim%s --wait 10m %s\n", a.sameFlags(), safe(guard.Quote(checkout.FromRoot+scope)))
 	return text.String()
 }
 
@@ -127,63 +171,18 @@ func guardEditCommand(a *app) *cobra.Command {
 	var ttl durationFlag
 	cmd := &cobra.Command{
 		Use:   "edit",
-		Short: "Claim the file that an agent is about to edit, or deny the edit: Claude Code's PreToolUse hook",
-		Long: `Read a tool call from standard input, in the format of Claude Code's PreToolUse hook.
+		Short: "Claim the file that an agent is about to edit, or deny the edit: a hook for edits alone",
+		Long: `Read a tool call from standard input, as Claude Code, Codex, Copilot CLI, Gemini CLI or
+Cursor sends it before an edit. ` + "`meshd hook`" + ` does this and more.
 
 A free file is claimed for the session, and later edits renew the claim. An edit of a file
 that another session holds is denied, with the reason. The answer is never "allow", and no
 failure of this command blocks an edit.`,
 		Example: `  echo '{"tool_name":"Edit","tool_input":{"file_path":"src/main.go"}}' | meshd guard edit`,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.passEdit(a.guardEdit(cmd.Context(), ttl.value))
+		Run: func(cmd *cobra.Command, _ []string) {
+			(&hook{app: a, ttl: ttl.value, editsOnly: true}).run(cmd.Context(), hosts.Claude)
 		},
 	}
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return a.passEdit(err) })
-	cmd.Flags().Var(&ttl, "ttl", "how long after its last edit a file stays claimed (default 15m)")
+	addHookFlags(a, cmd, &ttl)
 	return cmd
-}
-
-// passEdit turns a failure into a warning, since status 2 would block the edit.
-func (a *app) passEdit(err error) error {
-	if err != nil {
-		warning := "warning: this edit is not checked against claims: " + safe(a.explain(err))
-		a.warnf("%s", warning)
-		_ = guard.Warn(a.stdout, "meshd: "+warning) // not even this failure may block it
-	}
-	return nil
-}
-
-func (a *app) guardEdit(ctx context.Context, ttl *proto.Duration) error {
-	call, err := guard.ReadToolCall(asUTF8(a.stdin))
-	if err != nil || call.Path == "" {
-		return err
-	}
-	root, ok := datadir.Worktree(call.Path)
-	if !ok {
-		return nil
-	}
-	file, _ := below(root, realPath(call.Path))
-	if file == "." || slices.Contains(strings.Split(file, "/"), ".git") || !a.sidecarServes(root, call.Dir) {
-		return nil
-	}
-	return a.withGuard(root, func(g *guard.Guard) error {
-		blocks, err := g.Edit(ctx, root, file, ttl)
-		if len(blocks) == 0 {
-			return err
-		}
-		return guard.Deny(a.stdout, "meshd: another session holds this file, so do not change it by any other means either.\n\n"+
-			a.describeBlocks(blocks, false)+"Meanwhile, work on other files or tell the user.")
-	})
-}
-
-// sidecarServes reports whether an edit in the worktree at root can be checked.
-// In another repository than the agent's own, that needs a sidecar of that
-// repository: one named by --server or --data serves only the agent's.
-func (a *app) sidecarServes(root, agentDir string) bool {
-	edited, _ := datadir.Default(root)
-	_, inCheckout := datadir.Worktree(agentDir)
-	if home, _ := datadir.Default(agentDir); !inCheckout || realPath(home) == realPath(edited) {
-		return true
-	}
-	return a.namedServer() == "" && a.namedDataDir() == "" && datadir.Running(edited)
 }

@@ -81,6 +81,7 @@ func serve(cmd *cobra.Command, cfg sidecar.Config) error {
 	if err != nil {
 		return err
 	}
+	go sweepClaims(ctx, cfg.Data, cfg.Log)
 	closeSidecar := s.Close
 	select {
 	case <-ctx.Done():

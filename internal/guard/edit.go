@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/meshd/meshd/client"
+	"github.com/meshd/meshd/internal/checkout"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -17,40 +20,147 @@ const (
 	editTimeout = proto.RoundTimeout + 2*time.Second
 )
 
-// Edit returns the claims that forbid editing file, which is relative to the
-// worktree at root. If there are none, it renews the session's claim that
-// covers the file, or else claims it. An error means that the file is not known
-// to be free.
-func (g *Guard) Edit(ctx context.Context, root, file string, ttl *proto.Duration) ([]Block, error) {
-	if blocks, _, err := g.Blocks(ctx, []string{file}); len(blocks) > 0 || err != nil {
-		return blocks, err
-	}
-	err := g.hold(ctx, root, file, ttl)
-	if err == nil {
-		return nil, nil
-	}
-	// Another session may have been quicker, or its claim may have just arrived.
-	blocks, _, checkErr := g.Blocks(ctx, []string{file})
-	switch {
-	case len(blocks) > 0:
-		return blocks, nil
-	case errors.Is(err, proto.ClaimConflict):
-		// What refused the claim is no reason to deny the edit: a waiter, an outer
-		// session, or a wildcard for other files.
-		return nil, checkErr
-	case errors.Is(err, context.DeadlineExceeded):
-		return nil, g.whyNoAnswer(ctx, err)
-	}
-	return nil, err
+func madeByHook(c *proto.Claim) bool { return strings.HasPrefix(c.Note, editNote) }
+
+// Verdict says whether an edit may go ahead. It may if both lists of blocks are empty.
+type Verdict struct {
+	// Blocks are the claims of other sessions that hold the files, or are next in line for them.
+	Blocks []Block
+	// Shared are the session's claims that another agent works under. Each stops an agent once.
+	Shared []Block
+	// Claimed says that a claim was made or renewed, and UnseenBy who has not confirmed that.
+	Claimed  bool
+	UnseenBy []string
 }
 
-// whyNoAnswer returns the link or the catch-up that a claim waits for, or else timeout.
-func (g *Guard) whyNoAnswer(ctx context.Context, timeout error) error {
+// cover is what became of the attempt to hold one file.
+type cover struct {
+	// reply is nil if the file needs no claim, or got none.
+	reply  *proto.ClaimReply
+	blocks []proto.Claim
+	err    error
+}
+
+// Edit decides on an edit of files, which are in one checkout. It renews the session's
+// claims that cover them, and claims the others. An error means that some file is not
+// known to be protected.
+func (a *Agent) Edit(ctx context.Context, call string, files []checkout.File, ttl *proto.Duration) (v Verdict, err error) {
+	var names, paths []string
+	for _, file := range files {
+		names, paths = append(append(names, file.Name), file.Links...), append(paths, pathOf(file))
+	}
+	if v.Blocks, _, err = a.Blocks(ctx, names); len(v.Blocks) > 0 || err != nil {
+		return v, err
+	}
+	// This comes before the renewal, so that a commit made just now cannot end the claim after it.
+	task, bookErr := a.expectEdit(ctx, paths)
+	note := editNote
+	if a.Branch != "" {
+		note += " on " + a.Branch
+	}
+	if task != "" {
+		note += ": " + task
+	}
+	holding, cancel := context.WithTimeout(ctx, editTimeout)
+	defer cancel()
+	covers := inParallel(files, func(file checkout.File) cover {
+		return a.hold(holding, file, proto.ClaimRequest{Session: a.Session, TTL: ttl, Note: note})
+	})
+	for i, c := range covers {
+		if c.err != nil && err == nil {
+			// Another session's claim may have just arrived.
+			if c.blocks, _ = a.holders(ctx, []string{files[i].Name}); len(c.blocks) == 0 {
+				err = a.whyNot(ctx, c.err)
+			}
+		}
+		for _, claim := range c.blocks {
+			v.Blocks = addBlock(v.Blocks, a.block(claim), files[i].Name)
+		}
+		if c.reply != nil {
+			v.Claimed, v.UnseenBy = true, append(v.UnseenBy, c.reply.UnseenBy...)
+		}
+	}
+	v.UnseenBy = slices.Compact(slices.Sorted(slices.Values(v.UnseenBy)))
+	if v.Claimed && bookErr == nil {
+		v.Shared, bookErr = a.recordEdit(ctx, call, files, covers)
+	}
+	return v, firstOf([]error{err, bookErr})
+}
+
+// expectEdit notes that the claims on some paths are about to be used, and returns the agent's task.
+func (a *Agent) expectEdit(ctx context.Context, paths []string) (task string, err error) {
+	claimed := func(p *pages) (files []*editedFile) {
+		for _, c := range p.Claims {
+			if c.File != nil && slices.Contains(paths, c.File.path()) {
+				files = append(files, c.File)
+			}
+		}
+		return files
+	}
+	p, _, err := a.Book.read()
+	if len(claimed(&p)) > 0 {
+		err = a.Book.update(ctx, func(p *pages, _ time.Time) {
+			for _, file := range claimed(p) {
+				file.allow()
+			}
+		})
+	}
+	return p.taskOf(a.ID), err
+}
+
+// recordEdit makes the agent a user of the claims that cover files, but for those that it is
+// first to be warned of. A claim that no agent made is left to whoever did.
+func (a *Agent) recordEdit(ctx context.Context, call string, files []checkout.File, covers []cover) (shared []Block, err error) {
+	err = a.Book.update(ctx, func(p *pages, now time.Time) {
+		if a.ID != "" && p.Agents[a.ID] == nil {
+			a.enter(p, now)
+		}
+		for i, c := range covers {
+			if c.reply == nil {
+				continue
+			}
+			claim, record := c.reply.Claim, p.Claims[c.reply.Claim.ID]
+			if record == nil && madeByHook(&claim) {
+				r := repoOf(ctx, files[i].Checkout)
+				record = &claimRecord{Session: a.Session, File: &editedFile{Repo: r, Name: files[i].InRepo(), Head: r.head()}}
+				p.Claims[claim.ID] = record
+			}
+			if record == nil {
+				continue
+			}
+			if record.Used = now; record.File != nil {
+				record.File.allow()
+			}
+			warnedAt, warned := record.Warned[a.ID]
+			again := call != "" && call == warnedAt || slices.ContainsFunc(shared, func(b Block) bool { return b.Claim.ID == claim.ID })
+			if a.intrudesOn(record) && (!warned || again) {
+				put(&record.Warned, a.ID, call)
+				shared = addBlock(shared, Block{Claim: claim}, files[i].Name)
+			} else {
+				record.addUser(a.ID)
+			}
+		}
+	})
+	return shared, err
+}
+
+// intrudesOn reports whether a claim is another agent's. An agent and its subagent work
+// together, but two subagents do not know of each other.
+func (a *Agent) intrudesOn(c *claimRecord) bool {
+	return a.ID != "" && !slices.Contains(c.Users, a.ID) &&
+		slices.ContainsFunc(c.Users, func(user AgentID) bool { return !user.within(a.ID) && !a.ID.within(user) })
+}
+
+// whyNot replaces a timeout with the link or the catch-up that the claim waited for.
+func (g *Guard) whyNot(ctx context.Context, cause error) error {
+	if !errors.Is(cause, context.DeadlineExceeded) {
+		return cause
+	}
 	ctx, cancel := context.WithTimeout(ctx, AnswerTimeout)
 	defer cancel()
 	state, err := g.Mesh.State(ctx, proto.StateRequest{Session: g.Session, Limit: 1})
 	if err != nil {
-		return timeout
+		return cause
 	}
 	if state.Reason == proto.NoLink {
 		return errors.New("the sidecar waits for a link with its mesh; `meshd link ls` shows why there is none")
@@ -60,27 +170,43 @@ func (g *Guard) whyNoAnswer(ctx context.Context, timeout error) error {
 			return fmt.Errorf("the sidecar is catching up on %s, which may hold the file; `meshd status --all` shows how far it is", r.Name)
 		}
 	}
-	return timeout
+	return cause
 }
 
-// hold renews or takes the session's claim on file.
-func (g *Guard) hold(ctx context.Context, root, file string, ttl *proto.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, editTimeout)
-	defer cancel()
-	own, err := client.OwnClaims(ctx, g.Mesh.State, proto.StateRequest{Session: g.Session, Path: probe(file)})
+// hold renews the session's claim that covers file, or else makes req for it.
+func (g *Guard) hold(ctx context.Context, file checkout.File, req proto.ClaimRequest) cover {
+	own, err := client.OwnClaims(ctx, g.Mesh.State, proto.StateRequest{Session: g.Session, Path: probe(file.Name)})
 	if err != nil {
-		return err
+		return cover{err: err}
 	}
 	for _, c := range own {
 		if c.State == proto.Held && c.Mode == proto.Exclusive {
-			if _, err := g.Mesh.Renew(ctx, proto.RenewRequest{Claim: c.ID, Session: g.Session}); !errors.Is(err, proto.NotHeld) {
-				return err
+			if reply, err := g.Mesh.Renew(ctx, proto.RenewRequest{Claim: c.ID, Session: g.Session}); !errors.Is(err, proto.NotHeld) {
+				return cover{reply: reply, err: err}
 			}
 		}
 	}
-	if Ignored(ctx, root, file) {
-		return nil // each worktree has its own copy of such a file, which is never merged
+	if Ignored(ctx, file.Repo, file.InRepo()) {
+		return cover{} // each worktree has its own copy of such a file, which is never merged
 	}
-	_, err = g.Mesh.Claim(ctx, proto.ClaimRequest{Session: g.Session, Paths: []string{scope(file)}, TTL: ttl, Note: editNote})
-	return err
+	// If nothing that covers the file refuses the first scope, a wildcard for other files did.
+	for _, name := range []string{scope(file.Name), probe(file.Name)} {
+		req.Paths = []string{name}
+		var reply *proto.ClaimReply
+		if reply, err = g.Mesh.Claim(ctx, req); !errors.Is(err, proto.ClaimConflict) {
+			return cover{reply: reply, err: err}
+		}
+		outer, others, _, err := g.conflicts(ctx, []string{file.Name})
+		switch {
+		case err != nil:
+			return cover{err: err}
+		case slices.ContainsFunc(outer, holds):
+			return cover{}
+		case len(others) > 0:
+			// Those who only wait count too. The file cannot be claimed past them, and
+			// without a claim a second agent could edit it.
+			return cover{blocks: others}
+		}
+	}
+	return cover{err: err}
 }

@@ -1,15 +1,17 @@
 // Package guard keeps commits and an agent's edits off the paths that another
-// session holds, and installs the hooks that ask it.
+// session holds, and keeps an agent's claims and messages for as long as it lives.
 //
-// It owns the hooks' files and formats. It decides nothing about claims, and
-// leaves to its caller both the wording and what a failure should mean.
+// It owns what the hooks do and remember, and how another worker's words are shown to
+// a model. It knows no vendor's formats, and leaves to its caller what a failure should mean.
 package guard
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -28,6 +30,13 @@ type Mesh interface {
 	State(context.Context, proto.StateRequest) (*proto.StateReply, error)
 	Claim(context.Context, proto.ClaimRequest) (*proto.ClaimReply, error)
 	Renew(context.Context, proto.RenewRequest) (*proto.ClaimReply, error)
+	Release(context.Context, proto.ReleaseRequest) (*proto.ClaimReply, error)
+	Get(context.Context, proto.GetRequest) (*proto.GetReply, error)
+	Touch(context.Context, proto.TouchRequest) (*proto.TouchReply, error)
+	Sessions(context.Context, proto.SessionsRequest) (*proto.SessionsReply, error)
+	SessionClose(context.Context, proto.SessionCloseRequest) (*proto.WriteReply, error)
+	Pending(context.Context, proto.PendingRequest) (*proto.MessagesReply, error)
+	Ack(context.Context, proto.AckRequest) (*proto.AckReply, error)
 }
 
 // Guard acts for one session.
@@ -37,9 +46,13 @@ type Guard struct {
 	// Outer are the sessions of this runtime on whose behalf Session works, as
 	// one of `meshd run` does. Their claims block nothing either.
 	Outer []string
+	Book  Book
+	// Unsure is set once the sidecar has said why files that look free may be held elsewhere.
+	Unsure string
 
-	// state is read once, when the first claim is in the way.
-	state *proto.StateReply
+	state atomic.Pointer[proto.StateReply]
+	// statuses has the uncommitted files by repository, so that one hook asks git once.
+	statuses map[string][]string
 }
 
 // Block is another session's claim, and the files that it covers.
@@ -83,20 +96,35 @@ func (g *Guard) Blocks(ctx context.Context, files []string) (blocks []Block, mor
 			}
 			blocked += min(len(holders), 1)
 			for _, holder := range holders {
-				i := slices.IndexFunc(blocks, func(b Block) bool { return b.Claim.ID == holder.ID })
-				if i < 0 {
-					i, blocks = len(blocks), append(blocks, Block{Claim: holder, Departed: Departed(g.state, holder.Runtime)})
-				}
-				blocks[i].Files = append(blocks[i].Files, file)
+				blocks = addBlock(blocks, g.block(holder), file)
 			}
 		}
 	}
 	return blocks, false, nil
 }
 
+// addBlock adds a file to the block of a claim, which may be new.
+func addBlock(blocks []Block, block Block, file string) []Block {
+	i := slices.IndexFunc(blocks, func(b Block) bool { return b.Claim.ID == block.Claim.ID })
+	if i < 0 {
+		i, blocks = len(blocks), append(blocks, block)
+	}
+	blocks[i].Files = append(blocks[i].Files, file)
+	return blocks
+}
+
+func holds(c proto.Claim) bool { return c.State == proto.Held || c.State == proto.Contested }
+
 // holders returns other sessions' claims on files. It leaves out those that only
 // wait: they would refuse a new claim, but hold nothing.
 func (g *Guard) holders(ctx context.Context, files []string) ([]proto.Claim, error) {
+	_, others, unsure, err := g.conflicts(ctx, files)
+	g.Unsure = cmp.Or(g.Unsure, unsure)
+	return slices.DeleteFunc(others, func(c proto.Claim) bool { return !holds(c) }), err
+}
+
+// conflicts returns the claims that are held or wait for files: those of outer sessions, and the others.
+func (g *Guard) conflicts(ctx context.Context, files []string) (outer, others []proto.Claim, unsure string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, AnswerTimeout)
 	defer cancel()
 	req := proto.CheckRequest{Session: g.Session}
@@ -105,16 +133,39 @@ func (g *Guard) holders(ctx context.Context, files []string) ([]proto.Claim, err
 	}
 	check, err := g.Mesh.Check(ctx, req)
 	if err != nil {
-		return nil, err
+		return nil, nil, "", err
 	}
-	if len(check.Conflicts) > 0 && g.state == nil {
-		if g.state, err = g.Mesh.State(ctx, proto.StateRequest{Session: g.Session, Limit: 1}); err != nil {
-			return nil, err
+	for _, c := range check.Conflicts {
+		if !holds(c) && c.State != proto.Waiting {
+			continue
+		}
+		state, err := g.members(ctx)
+		if err != nil {
+			return nil, nil, "", err
+		}
+		if c.Runtime == state.Runtime && slices.Contains(g.Outer, c.Session) {
+			outer = append(outer, c)
+		} else {
+			others = append(others, c)
 		}
 	}
-	return slices.DeleteFunc(check.Conflicts, func(c proto.Claim) bool {
-		return c.State != proto.Held && c.State != proto.Contested || c.Runtime == g.state.Runtime && slices.Contains(g.Outer, c.Session)
-	}), nil
+	return outer, others, check.Unsure, nil
+}
+
+// members returns the sidecar's state, which is read once, when the first claim is in the way.
+func (g *Guard) members(ctx context.Context) (*proto.StateReply, error) {
+	if state := g.state.Load(); state != nil {
+		return state, nil
+	}
+	state, err := g.Mesh.State(ctx, proto.StateRequest{Session: g.Session, Limit: 1})
+	g.state.Store(state)
+	return state, err
+}
+
+// block returns the block of a claim that [Guard.conflicts] has returned, with no files yet.
+func (g *Guard) block(c proto.Claim) Block {
+	state := g.state.Load()
+	return Block{Claim: c, Departed: state != nil && Departed(state, c.Runtime)}
 }
 
 // standIn takes the place of a letter that a scope cannot have, or would read

@@ -11,12 +11,14 @@ import (
 
 	"github.com/meshd/meshd/claims"
 	"github.com/meshd/meshd/fold"
+	"github.com/meshd/meshd/internal/checkout"
 	"github.com/meshd/meshd/proto"
 )
 
 // board answers from a list of claims, with the sidecar's own scopes. It can
 // show states and races that a real sidecar reaches only by chance.
 type board struct {
+	Mesh
 	claims []proto.Claim
 	// quicker appears just before a claim is decided.
 	quicker          []proto.Claim
@@ -148,6 +150,25 @@ func TestALargeCommitIsCheckedToItsLastFile(t *testing.T) {
 	}
 }
 
+func edit(t *testing.T, mesh Mesh, name string) ([]Block, error) {
+	root := t.TempDir()
+	c := &checkout.Checkout{Root: root, Repo: root}
+	agent := Agent{Guard: &Guard{Mesh: mesh, Session: "me", Outer: []string{"outer"}, Book: BookIn(root)}, Checkout: c}
+	verdict, err := agent.Edit(t.Context(), "", []checkout.File{{Checkout: c, Name: name}}, nil)
+	return verdict.Blocks, err
+}
+
+func TestAWildcardForOtherFilesDoesNotLeaveAnEditUnclaimed(t *testing.T) {
+	mesh := &board{claims: []proto.Claim{claimOf("there/you", proto.Held, "**/*.md")}}
+	if blocks, err := edit(t, mesh, "Makefile"); len(blocks) > 0 || err != nil || len(mesh.claimed) != 1 {
+		t.Fatalf("got %v, %v, and claimed %q", blocks, err, mesh.claimed)
+	}
+	mesh = &board{claims: []proto.Claim{claimOf("here/first", proto.Held, mesh.claimed[0])}}
+	if blocks, err := edit(t, mesh, "Makefile"); len(blocks) != 1 || err != nil {
+		t.Fatalf("a second editor got %v, %v", blocks, err)
+	}
+}
+
 func TestAnEditClaimsRenewsOrIsDenied(t *testing.T) {
 	one := func(owner string, state proto.ClaimState) []proto.Claim {
 		return []proto.Claim{claimOf(owner, state, "src")}
@@ -156,14 +177,14 @@ func TestAnEditClaimsRenewsOrIsDenied(t *testing.T) {
 		mesh board
 		want string
 	}{
-		"free":              {board{}, "0 blocks, claimed [src/a.go], renewed []"},
-		"inside an own":     {board{claims: one("here/me", proto.Held)}, "0 blocks, claimed [], renewed [src]"},
-		"a namesake's":      {board{claims: one("there/me", proto.Held)}, "1 blocks, claimed [], renewed []"},
-		"only waited for":   {board{claims: one("there/you", proto.Waiting)}, "0 blocks, claimed [], renewed []"},
-		"taken in the race": {board{quicker: one("there/you", proto.Held)}, "1 blocks, claimed [], renewed []"},
+		"free":               {board{}, "0 blocks, claimed [src/a.go], renewed []"},
+		"inside an own":      {board{claims: one("here/me", proto.Held)}, "0 blocks, claimed [], renewed [src]"},
+		"a namesake's":       {board{claims: one("there/me", proto.Held)}, "1 blocks, claimed [], renewed []"},
+		"only waited for":    {board{claims: one("there/you", proto.Waiting)}, "1 blocks, claimed [], renewed []"},
+		"under an outer run": {board{claims: append(one("here/outer", proto.Held), one("there/you", proto.Waiting)...)}, "0 blocks, claimed [], renewed []"},
+		"taken in the race":  {board{quicker: one("there/you", proto.Held)}, "1 blocks, claimed [], renewed []"},
 	} {
-		g := Guard{Mesh: &c.mesh, Session: "me"}
-		blocks, err := g.Edit(t.Context(), t.TempDir(), "src/a.go", nil)
+		blocks, err := edit(t, &c.mesh, "src/a.go")
 		if got := fmt.Sprintf("%d blocks, claimed %v, renewed %v", len(blocks), c.mesh.claimed, c.mesh.renewed); err != nil || got != c.want {
 			t.Errorf("%s: got %s, %v; want %s", name, got, err, c.want)
 		}
@@ -180,8 +201,7 @@ func TestAnEditThatCannotBeClaimedNeverPassesInSilence(t *testing.T) {
 		"deadline exceeded":       {refusal: context.DeadlineExceeded},
 		"1 blocks, <nil>":         {refusal: context.DeadlineExceeded, quicker: []proto.Claim{claimOf("there/you", proto.Held, "src")}},
 	} {
-		g := Guard{Mesh: &mesh, Session: "me"}
-		blocks, err := g.Edit(t.Context(), t.TempDir(), "src/a.go", nil)
+		blocks, err := edit(t, &mesh, "src/a.go")
 		if got := fmt.Sprintf("%d blocks, %v", len(blocks), err); !strings.Contains(got, want) {
 			t.Errorf("got %s; want %s", got, want)
 		}
