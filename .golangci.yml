@@ -246,7 +246,6 @@ linters:
             - github.com/meshd/meshd/client$
             - github.com/meshd/meshd/internal/checkout$
             - github.com/meshd/meshd/internal/datadir$
-            - github.com/meshd/meshd/internal/checkout$
           deny: *module
         sidecar:
           list-mode: lax
@@ -272,6 +271,7 @@ linters:
             - github.com/meshd/meshd/client$
             - github.com/meshd/meshd/internal/agent$
             - github.com/meshd/meshd/internal/checkout$
+            - github.com/meshd/meshd/internal/hosts$
             - github.com/meshd/meshd/internal/datadir$
             - github.com/meshd/meshd/internal/guard$
             - github.com/meshd/meshd/internal/runner$
