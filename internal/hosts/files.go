@@ -70,7 +70,7 @@ const (
 
 // IsHook reports whether a command in a host's settings is a hook of meshd's, of any version.
 func IsHook(command string) bool {
-	return regexp.MustCompile(`\bmeshd hook [a-z]+\b|^(?:\S*|'.*)meshd[^/ ]* guard edit\b`).MatchString(command)
+	return regexp.MustCompile(`(?:^|\|\| |& )meshd hook [a-z]+\b|^(?:\S*|'.*)meshd[^/ ]* guard edit\b`).MatchString(command)
 }
 
 // Command returns the shell command that the host runs before an edit.

@@ -48,7 +48,7 @@ type Call struct {
 	Shell bool
 	// MCPTool is the tool's name, such as mesh_claim, if it is one of meshd's.
 	MCPTool string
-	// Prompt is what the user typed.
+	// Prompt is what the user typed. It is empty for the prompt that a subagent is given.
 	Prompt string
 
 	event string
@@ -65,8 +65,9 @@ type input struct {
 	ToolCall  string          `json:"tool_use_id,omitempty"`
 	Arguments json.RawMessage `json:"tool_input"`
 
-	Turn      string          `json:"turn_id,omitempty"`   // Codex
-	Timestamp json.RawMessage `json:"timestamp,omitempty"` // Copilot CLI, and Gemini CLI
+	Turn      string          `json:"turn_id,omitempty"`         // Codex
+	Timestamp json.RawMessage `json:"timestamp,omitempty"`       // Copilot CLI, and Gemini CLI
+	Parent    string          `json:"parent_agent_id,omitempty"` // Copilot CLI, where a subagent has a session_id of its own
 
 	Cursor       string   `json:"cursor_version,omitempty"`
 	Conversation string   `json:"conversation_id,omitempty"`
@@ -91,7 +92,13 @@ func (h *Host) Read(r io.Reader) (Call, error) {
 	if in.Event == "" && in.Tool != "" {
 		in.Event = h.event(BeforeTool).name // as typed by hand
 	}
-	call = Call{Host: h, Conversation: cmp.Or(in.Conversation, in.Session), Subagent: in.Agent, ToolCall: in.ToolCall, Prompt: in.Prompt}
+	call = Call{Host: h, Conversation: cmp.Or(in.Conversation, in.Session), Subagent: in.Agent, ToolCall: in.ToolCall}
+	if h == Copilot && in.Agent != "" {
+		call.Conversation = cmp.Or(in.Parent, in.Session)
+	}
+	if in.Agent == "" {
+		call.Prompt = in.Prompt
+	}
 	i := slices.IndexFunc(h.events, func(e event) bool { return strings.EqualFold(e.name, in.Event) })
 	switch {
 	case in.Event == "":
@@ -185,10 +192,16 @@ func editedFiles(arguments json.RawMessage) []string {
 
 // patchedFiles returns the files that a patch for the tool apply_patch adds, changes, deletes or moves.
 func patchedFiles(patch string) (files []string) {
+	updating := false
 	for line := range strings.Lines(patch) {
+		// Codex takes an indented line for a header too, except in an update, where it is context.
+		if !updating {
+			line = strings.TrimSpace(line)
+		}
 		for _, header := range []string{"*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"} {
 			if name, ok := strings.CutPrefix(line, header); ok && strings.TrimSpace(name) != "" {
 				files = append(files, strings.TrimSpace(name))
+				updating = header == "*** Update File:" || header == "*** Move to:"
 			}
 		}
 	}
