@@ -22,6 +22,8 @@ const (
 	FromRoot = ":/"
 	// literal begins a path that is one name however it looks, as in git.
 	literal = ":(literal)"
+	// separators are what people join several paths with.
+	separators = ",; \t\r\n"
 )
 
 // pattern compiles on first use, which a hook's process never comes to.
@@ -175,7 +177,7 @@ func (r *reader) interpret(base, name string) (meant, why string) {
 		}
 	}
 	file := position().ReplaceAllString(name, "")
-	if strings.ContainsAny(rest, ",; ") && !there(file) {
+	if strings.ContainsAny(rest, separators) && !there(file) {
 		switch parts, paths := listed(file, there); {
 		case len(parts) > 1 && paths == len(parts):
 			return "", "looks like several paths; give each on its own"
@@ -203,7 +205,7 @@ func (r *reader) interpret(base, name string) (meant, why string) {
 
 // listed splits name as a list, and counts the parts that look like whole paths.
 func listed(name string, there func(string) bool) (parts []string, paths int) {
-	parts = strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune(",; ", r) })
+	parts = strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune(separators, r) })
 	for _, part := range parts {
 		if there(part) || extension().MatchString(part) || strings.HasSuffix(part, "/") || strings.Contains(part, "*") {
 			paths++
