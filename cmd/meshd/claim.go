@@ -29,7 +29,7 @@ func claimCommand(a *app) *cobra.Command {
 		GroupID: groupClaims,
 		Long: `Claim some paths: all of them, or none.
 
-A path covers everything below it, need not exist, and may have the wildcards *, ? and **.
+A path covers everything below it, need not exist, and may have the wildcards *, ?, ** and {a,b}.
 Inside a checkout it is taken from the current directory, or after :/ from the root.
 Claiming the same paths again renews the claim. Ctrl-C withdraws a claim that waits.`,
 		Example: `  meshd claim src/api --note "new router"
@@ -195,6 +195,9 @@ page of 1,000 claims is one line.`,
 			}
 			if len(paths) > 0 {
 				req.Path = paths[0]
+			}
+			if len(paths) > 1 {
+				a.warnf("these are the claims on %s only; `meshd check` looks at several paths at once", safe(req.Path))
 			}
 			if req.Session = a.sessionFlag; mine {
 				self, err := a.address(ctx, mesh)

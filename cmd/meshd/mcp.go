@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"strings"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -11,8 +12,7 @@ import (
 
 	"github.com/meshd/meshd/client"
 	mcpagent "github.com/meshd/meshd/internal/agent"
-	"github.com/meshd/meshd/internal/checkout"
-	"github.com/meshd/meshd/internal/datadir"
+	"github.com/meshd/meshd/internal/hosts"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -36,27 +36,16 @@ that session's claims. It starts without a sidecar, and finds one when it is nee
 }
 
 func (a *app) serveMCP(ctx context.Context) error {
-	session := a.session()
-	if err := (&proto.SessionCloseRequest{Session: session}).Clean(); err != nil {
+	session := a.namedSession()
+	if err := (&proto.SessionCloseRequest{Session: session}).Clean(); session != "" && err != nil {
 		return usagef("%s", err.Message)
-	}
-	// A model thinks of paths from the root, wherever its host was started.
-	root, ok := datadir.Worktree(".")
-	if !ok {
-		root = "."
 	}
 	ctx, stop := interruptible(ctx)
 	defer stop()
-	caller := &mcpCaller{app: a, running: ctx}
-	defer caller.close()
+	sidecars := &mcpSidecars{app: a, running: ctx, clients: map[string]*client.Client{}}
+	defer sidecars.close()
 	err := mcpagent.NewServer(mcpagent.Config{
-		Caller:  caller,
-		Session: session,
-		Version: build().Version,
-		Scopes: func(paths []string) ([]string, error) {
-			scopes, _, err := checkout.Scopes(root, paths)
-			return scopes, err
-		},
+		Connect: sidecars.connect, Dir: ".", Session: session, Host: hostOfClient, Version: build().Version,
 	}).Run(ctx, &mcp.StdioTransport{})
 	if ctx.Err() != nil {
 		return nil
@@ -64,48 +53,77 @@ func (a *app) serveMCP(ctx context.Context) error {
 	return err
 }
 
-// mcpCaller connects when it is first used, and again whenever the connection is
-// down. An agent's host often starts before the sidecar, and outlives it.
-type mcpCaller struct {
+// hostOfClient gives a host the name that its hooks use, such as claude for claude-code.
+func hostOfClient(name string) string {
+	for _, host := range hosts.All() {
+		if strings.Contains(strings.ToLower(name), host.Name) {
+			return host.Name
+		}
+	}
+	return name
+}
+
+// mcpSidecars connects when a tool is first called, and again whenever the connection
+// is down. An agent's host often starts before the sidecar, and outlives it.
+type mcpSidecars struct {
 	app *app
 	// running ends with a signal, which withdraws the claims that wait.
 	running context.Context
 
-	mu     sync.Mutex
-	client *client.Client
+	mu      sync.Mutex
+	clients map[string]*client.Client // by data directory
 }
 
-func (m *mcpCaller) Do(ctx context.Context, req proto.Request) (reply proto.Reply, err error) {
+func (m *mcpSidecars) connect(workDir string) (mcpagent.Caller, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	dir, _ := m.app.dataDirFor(workDir) // connectFor reports it, if it needs one
+	mesh := m.clients[dir]
+	if mesh != nil && !mesh.Conn().IsConnected() {
+		mesh.Close()
+		mesh = nil
+	}
+	if mesh == nil {
+		var err error
+		if mesh, err = m.app.connectFor(workDir, client.WithName("meshd mcp")); err != nil {
+			delete(m.clients, dir)
+			return nil, m.explained(err)
+		}
+		m.clients[dir] = mesh
+	}
+	return mcpCaller{m, mesh}, nil
+}
+
+// explained adds how to start a sidecar, where that would help.
+func (m *mcpSidecars) explained(err error) error {
+	if errors.Is(err, client.ErrNoSidecar) && !errors.Is(err, fs.ErrPermission) {
+		return noSidecarError(m.app.explain(err))
+	}
+	return err
+}
+
+type noSidecarError string
+
+func (e noSidecarError) Error() string { return string(e) }
+func (noSidecarError) Unwrap() error   { return client.ErrNoSidecar }
+
+func (m *mcpSidecars) close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, mesh := range m.clients {
+		mesh.Close()
+	}
+}
+
+type mcpCaller struct {
+	*mcpSidecars
+	mesh *client.Client
+}
+
+func (m mcpCaller) Do(ctx context.Context, req proto.Request) (proto.Reply, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(m.running, cancel)()
-	c, err := m.connected()
-	if err == nil {
-		reply, err = c.Do(ctx, req)
-	}
-	if errors.Is(err, client.ErrNoSidecar) && !errors.Is(err, fs.ErrPermission) {
-		return nil, errors.New(m.app.explain(err))
-	}
-	return reply, err
-}
-
-func (m *mcpCaller) connected() (_ *client.Client, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.client != nil {
-		if m.client.Conn().IsConnected() {
-			return m.client, nil
-		}
-		m.client.Close()
-	}
-	m.client, err = m.app.connect(client.WithName("meshd mcp"))
-	return m.client, err
-}
-
-func (m *mcpCaller) close() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.client != nil {
-		m.client.Close()
-	}
+	reply, err := m.mesh.Do(ctx, req)
+	return reply, m.explained(err)
 }

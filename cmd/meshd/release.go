@@ -4,15 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/unicode/norm"
 
 	"github.com/meshd/meshd/client"
+	mcpagent "github.com/meshd/meshd/internal/agent"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -153,68 +151,43 @@ func (a *app) forEach(items []string, do func(string) error) (last error) {
 // the session's claims that overlap it and that take accepts, given all the
 // paths. No argument at all stands for the path that covers everything.
 func (a *app) namedClaims(ctx context.Context, mesh *client.Client, args []string, take func(*proto.Claim, []string) (bool, error)) ([]string, error) {
-	var ids, typed []string
+	var (
+		ids   []string
+		named [][]string
+	)
 	isID := regexp.MustCompile(`(?i)^c-[0-9a-f]{6,}$`)
 	for _, arg := range args {
 		if id := pastedID(arg); isID.MatchString(id) {
 			ids = append(ids, id)
-		} else {
-			typed = append(typed, arg)
+			continue
 		}
-	}
-	paths, err := a.scopes(typed...)
-	if err != nil {
-		return nil, err
-	}
-	if slices.Contains(paths, "") {
-		return nil, usagef("an empty argument is neither a claim's id nor a path")
-	}
-	if len(args) == 0 {
-		paths = []string{"."}
-	}
-	var passedOver []error
-	seen := map[string]bool{}
-	for _, scope := range paths {
-		claims, err := client.OwnClaims(ctx, mesh.State, proto.StateRequest{Session: a.session(), Path: scope})
+		scopes, err := a.scopes(arg)
 		if err != nil {
 			return nil, err
 		}
-		found, whyNot := false, error(proto.Errorf(proto.NotHeld, "session %s holds nothing at %s; `meshd ls` shows who holds what", a.session(), scope))
-		for _, c := range claims {
-			ok, err := take(&c, paths)
-			if err != nil {
-				whyNot = err
-			}
-			switch {
-			case seen[c.ID]:
-			case ok:
-				ids = append(ids, c.ID)
-			case err != nil:
-				passedOver = append(passedOver, err)
-			}
-			found, seen[c.ID] = found || ok, true
+		if slices.Contains(scopes, "") {
+			return nil, usagef("an empty argument is neither a claim's id nor a path")
 		}
-		if !found && len(args) > 0 {
-			return nil, whyNot
-		}
+		named = append(named, scopes)
+	}
+	if len(ids) > 0 && len(named) == 0 {
+		return ids, nil
+	}
+	claims, passedOver, err := mcpagent.ClaimsAt(ctx, mesh, a.session(), named, take)
+	for _, c := range claims {
+		ids = append(ids, c.ID)
 	}
 	for _, why := range passedOver {
 		a.warnf("%s", safe(why.Error()))
 	}
-	return ids, nil
+	return ids, err
 }
 
 // wholly accepts a claim that has nothing outside paths.
 func (a *app) wholly(c *proto.Claim, paths []string) (bool, error) {
-	spelling := func(scope string) string { return strings.ToLower(norm.NFC.String(path.Clean(scope))) }
-	for _, held := range c.Paths {
-		named := slices.ContainsFunc(paths, func(scope string) bool {
-			return spelling(scope) == "." || strings.HasPrefix(spelling(held)+"/", spelling(scope)+"/")
-		})
-		if !named {
-			return false, fmt.Errorf("claim %s covers %s, and ends only as a whole; to end it, run `meshd release%s %[1]s`",
-				c.ID, safe(few(c.Paths)), a.sameFlags())
-		}
+	if !mcpagent.Within(c, paths) {
+		return false, fmt.Errorf("claim %s covers %s, and ends only as a whole; to end it, run `meshd release%s %[1]s`",
+			c.ID, safe(few(c.Paths)), a.sameFlags())
 	}
 	return true, nil
 }

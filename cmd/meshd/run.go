@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meshd/meshd/client"
+	"github.com/meshd/meshd/internal/checkout"
 	"github.com/meshd/meshd/internal/runner"
 	"github.com/meshd/meshd/proto"
 )
@@ -113,7 +114,7 @@ func (a *app) runEnv() []string {
 		env = append(env, "MESHD_SERVER="+a.server)
 	case a.namedDataDir() != "" && a.namedServer() == "":
 		env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, "MESHD_SERVER=") })
-		env = append(env, "MESHD_DATA="+realPath(a.namedDataDir()))
+		env = append(env, "MESHD_DATA="+checkout.RealPath(a.namedDataDir()))
 	}
 	if a.token != "" {
 		env = append(env, "MESHD_TOKEN="+a.token)

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meshd/meshd/client"
+	mcpagent "github.com/meshd/meshd/internal/agent"
 	"github.com/meshd/meshd/internal/guard"
 	"github.com/meshd/meshd/proto"
 )
@@ -21,47 +22,59 @@ func sendCommand(a *app) *cobra.Command {
 	var (
 		req      proto.SendRequest
 		toHolder string
+		all      bool
 	)
 	cmd := &cobra.Command{
-		Use:   "send {ADDRESS | --to-holder PATH} [TEXT]...",
-		Short: "Send a message to a session, or to whoever holds a path",
-		Long: `Send a message to a session, or to whoever holds a path.
+		Use:   "send {ADDRESS | --to-holder PATH | --all} [TEXT]...",
+		Short: "Send a message to a session, to whoever holds a path, or to all",
+		Long: `Send a message to a session, to whoever holds a path, or to all.
 
 An address is runtime/session, or a session of this runtime. Without TEXT, or with -, the
 body is read from standard input. The message is stored first, so this works offline.`,
 		GroupID: groupMessages,
 		Example: `  meshd send beta/reviewer "the router is ready"
   meshd send --to-holder src/api "when will you be done?"
+  meshd send --all "main is frozen"
   git log -1 | meshd send reviewer`,
 		Args: func(_ *cobra.Command, args []string) error {
-			if toHolder == "" && len(args) == 0 {
-				return errors.New("send needs an address, or --to-holder PATH")
+			switch {
+			case all && toHolder != "":
+				return errors.New("--all and --to-holder name different recipients; give one of them")
+			case !all && toHolder == "" && len(args) == 0:
+				return errors.New("send needs an address, or --to-holder PATH, or --all")
 			}
 			return nil
 		},
 		ValidArgsFunction: a.completeOwners(),
 		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
 			var recipients []string
-			if toHolder == "" {
-				recipients, args = []string{unwrap(args[0])}, args[1:]
-			} else if recipients, err = a.holders(ctx, mesh, toHolder); err != nil {
+			switch {
+			case all:
+				recipients, err = mcpagent.Everyone(ctx, mesh, a.session())
+			case toHolder != "":
+				recipients, err = a.holders(ctx, mesh, toHolder)
+			default:
+				req.To, args = unwrap(args[0]), args[1:]
+			}
+			if err != nil {
 				return err
 			}
 			if req.Body, err = a.readBody(args); err != nil {
 				return err
 			}
 			req.Session = a.session()
+			if recipients == nil {
+				_, err = ask(ctx, a, mesh, &req, describeSent)
+				return err
+			}
 			return a.forEach(recipients, func(to string) error {
-				one := req
-				if one.To = to; toHolder != "" && req.RequestID != "" {
-					one.RequestID += ":" + to // one id stands for one message
-				}
-				_, err := ask(ctx, a, mesh, &one, describeSent)
+				_, err := ask(ctx, a, mesh, mcpagent.CopyFor(req, to), describeSent)
 				return err
 			})
 		}),
 	}
 	cmd.Flags().StringVar(&toHolder, "to-holder", "", "send to each other session that holds `PATH`")
+	cmd.Flags().BoolVar(&all, "all", false, "send to every other open session in the mesh")
 	cmd.Flags().StringVar(&req.RequestID, "request-id", "", "an `ID` that makes it safe to repeat this command")
 	addRequireFlag(cmd, &req.Require)
 	return cmd

@@ -3,134 +3,122 @@ package agent
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/meshd/meshd/client"
 	"github.com/meshd/meshd/internal/wire"
 	"github.com/meshd/meshd/proto"
 )
-
-// toolRows is the default size of a page, which is to fit a model's context.
-const toolRows = 50
 
 // Whether a tool only reads.
 const reads, writes = true, false
 
 type tool struct {
 	*mcp.Tool
-	run func(ctx context.Context, arguments []byte) (proto.Reply, error)
+	run func(a *agent, ctx context.Context, arguments []byte) (proto.Reply, error)
 }
 
-// A tool's arguments are its operation's request, except for these two.
-type (
-	releaseArguments struct {
-		Claim   string        `json:"claim,omitempty"`
-		All     bool          `json:"all,omitempty"`
-		Require proto.Require `json:"require,omitempty"`
-	}
-	inboxArguments struct {
-		Ack    proto.Strings `json:"ack,omitempty"`
-		Limit  int           `json:"limit,omitempty"`
-		Cursor string        `json:"cursor,omitempty"`
-	}
-)
-
-func (a *agent) tools() []tool {
+func tools() []tool {
 	return []tool{
-		newTool("mesh_claim", writes, a.claim,
+		newTool("mesh_claim", writes, (*agent).claim, nil,
 			"Claim files or directories before you edit them, so that no other agent or person changes them at the same time. "+
 				"You get all of the paths or none. Claim only what you need, and give a note. "+
 				"If it is refused, the error lists the holders: do not edit those paths. Your own claims never block you."),
-		newTool("mesh_release", writes, a.release,
-			"Release one of your claims by its id, or all of them, as soon as the work is committed or dropped. Others may be waiting."),
-		newTool("mesh_check", reads, a.check,
+		newTool("mesh_release", writes, (*agent).release,
+			map[string]string{"paths": "Release your claims at or below these paths. A claim ends only as a whole."},
+			"Release one of your claims by its id, those on some paths, or all of them, as soon as the work is committed or dropped. Others may be waiting."),
+		newTool("mesh_check", reads, (*agent).check, nil,
 			"See whether others hold some paths, without claiming them. Use it to choose work; claim before you edit."),
-		newTool("mesh_state", reads, a.state,
+		newTool("mesh_state", reads, (*agent).state, nil,
 			"List who holds or waits for which paths, with their notes and claim ids, and which machines (runtimes) are linked."),
-		newTool("mesh_send", writes, a.send,
-			"Send a message to another session, for example to ask a holder to release a path. "+
+		newTool("mesh_send", writes, (*agent).send,
+			map[string]string{"all": "Send to every other open session, in place of one recipient."},
+			"Send a message to another session, for example to ask a holder to release a path, or to all. "+
 				"Its address is the runtime and session of its claim, as runtime/session. It is kept until they read it; an answer comes to mesh_inbox."),
-		newTool("mesh_inbox", writes, a.inbox,
-			"Read the messages for your session, oldest first, and notices of claims that you have lost. "+
+		newTool("mesh_inbox", writes, (*agent).inbox,
+			map[string]string{
+				"wait":   "How long to wait for a message if there is none, such as 45s. Your claims are renewed meanwhile.",
+				"offset": "How many characters of the first message to skip, to read on in a long one.",
+			},
+			"Read the messages for your session, oldest first, and notices of claims that you have lost, or wait for one. "+
 				"They stay until you pass their ids as ack in a later call."),
-		newTool("mesh_doctor", reads, a.doctor,
+		newTool("mesh_doctor", reads, (*agent).doctor, nil,
 			"Find out what is wrong with the mesh and how to fix it. Use it when a result names runtimes in unseen_by, or a refusal makes no sense."),
 	}
 }
 
-func newTool[Arguments any](name string, readOnly bool, run func(context.Context, *Arguments) (proto.Reply, error), description string) tool {
+// newTool describes each argument as the sidecar's requests do, unless help has other words for it.
+func newTool[Arguments any](name string, readOnly bool, run func(*agent, context.Context, *Arguments) (proto.Reply, error), help map[string]string, description string) tool {
 	arguments := reflect.TypeFor[Arguments]()
 	// A model acts as its own session only. To mesh_state a session is a filter.
 	ownSession := arguments != reflect.TypeFor[proto.StateRequest]()
 	fields := slices.DeleteFunc(wire.FieldsOf(arguments), func(f wire.Field) bool { return ownSession && f.Name == "session" })
+	schema := wire.RequestSchema(arguments, fields)
+	for name, property := range schema.Properties {
+		property.Description = cmp.Or(help[name], property.Description)
+	}
 	return tool{
 		Tool: &mcp.Tool{
 			Name:        name,
 			Description: description,
-			InputSchema: wire.RequestSchema(arguments, fields),
+			InputSchema: schema,
 			Annotations: &mcp.ToolAnnotations{
 				ReadOnlyHint:    readOnly,
 				DestructiveHint: new(false),
 				OpenWorldHint:   new(false),
 			},
 		},
-		run: func(ctx context.Context, raw []byte) (proto.Reply, error) {
+		run: func(a *agent, ctx context.Context, raw []byte) (proto.Reply, error) {
 			var decoded Arguments
-			if err := wire.Decode(&decoded, fields, raw); err != nil {
+			if err := wire.Decode(&decoded, fields, withoutHostArguments(raw)); err != nil {
 				return nil, err
 			}
 			if session := reflect.ValueOf(&decoded).Elem().FieldByName("Session"); ownSession && session.IsValid() && !session.IsZero() {
 				return nil, wire.UnknownField("session", fields)
 			}
-			return run(ctx, &decoded)
+			return run(a, ctx, &decoded)
 		},
 	}
 }
 
+// withoutHostArguments drops what a host adds to a model's arguments for its own use:
+// Gemini's wait_for_previous, and names that begin with _. Any other unknown name may be a
+// misspelt wait or mode, and is left to be refused.
+func withoutHostArguments(raw []byte) []byte {
+	var arguments map[string]json.RawMessage
+	if json.Unmarshal(raw, &arguments) != nil {
+		return raw
+	}
+	given := len(arguments)
+	maps.DeleteFunc(arguments, func(name string, _ json.RawMessage) bool {
+		return name == "wait_for_previous" || strings.HasPrefix(name, "_")
+	})
+	if kept, err := json.Marshal(arguments); err == nil && len(arguments) < given {
+		return kept
+	}
+	return raw
+}
+
 func (a *agent) claim(ctx context.Context, req *proto.ClaimRequest) (_ proto.Reply, err error) {
-	req.Session = a.Session
-	if req.Paths, err = a.scopes("paths", req.Paths); err != nil {
+	req.Session = a.session
+	if req.Paths, err = a.scopes("paths", req.Paths...); err != nil {
 		return nil, err
 	}
 	if req.Wait > 0 {
-		// The other claims must last through the wait. What becomes of them is
-		// reported after it.
-		a.renewClaims(ctx, "")
+		defer a.renewMeanwhile(ctx)()
 	}
 	return a.Caller.Do(ctx, req)
 }
 
-func (a *agent) release(ctx context.Context, args *releaseArguments) (proto.Reply, error) {
-	if args.All == (args.Claim != "") {
-		return nil, proto.FieldErrorf(proto.InvalidRequest, "claim", "give either the id of one claim, or all: true")
-	}
-	if !args.All {
-		return a.Caller.Do(ctx, &proto.ReleaseRequest{Claim: args.Claim, Session: a.Session, Require: args.Require})
-	}
-	// Closing the session would be shorter, but would also end its deliveries.
-	claims, err := client.OwnClaims(ctx, a.readState, proto.StateRequest{Session: a.Session})
-	if err != nil {
-		return nil, err
-	}
-	var unseenBy []string
-	for _, released := range askForEach(ctx, a.Caller, claims, func(c proto.Claim) proto.Request {
-		return &proto.ReleaseRequest{Claim: c.ID, Session: a.Session, Require: args.Require}
-	}) {
-		if released.err != nil {
-			return nil, released.err
-		}
-		unseenBy = append(unseenBy, released.reply.UnseenBy...)
-	}
-	slices.Sort(unseenBy)
-	return &proto.WriteReply{Released: len(claims), UnseenBy: slices.Compact(unseenBy)}, nil
-}
-
 func (a *agent) check(ctx context.Context, req *proto.CheckRequest) (_ proto.Reply, err error) {
-	req.Session = a.Session
-	if req.Paths, err = a.scopes("paths", req.Paths); err != nil {
+	req.Session = a.session
+	if req.Paths, err = a.scopes("paths", req.Paths...); err != nil {
 		return nil, err
 	}
 	return a.Caller.Do(ctx, req)
@@ -138,30 +126,15 @@ func (a *agent) check(ctx context.Context, req *proto.CheckRequest) (_ proto.Rep
 
 func (a *agent) state(ctx context.Context, req *proto.StateRequest) (proto.Reply, error) {
 	if req.Path != "" {
-		scopes, err := a.scopes("path", []string{req.Path})
+		scopes, err := a.scopes("path", req.Path)
 		if err != nil {
 			return nil, err
 		}
-		req.Path = scopes[0]
-	}
-	req.Limit = cmp.Or(req.Limit, toolRows)
-	return a.Caller.Do(ctx, req)
-}
-
-func (a *agent) send(ctx context.Context, req *proto.SendRequest) (proto.Reply, error) {
-	req.Session = a.Session
-	return a.Caller.Do(ctx, req)
-}
-
-// inbox acknowledges only what the model names, in a later call than the one
-// that listed it: a result that never reaches the model then loses nothing.
-func (a *agent) inbox(ctx context.Context, args *inboxArguments) (proto.Reply, error) {
-	if len(args.Ack) > 0 {
-		if _, err := a.Caller.Do(ctx, &proto.AckRequest{Session: a.Session, IDs: args.Ack}); err != nil {
-			return nil, err
+		if req.Path = scopes[0]; len(scopes) > 1 {
+			a.remarks = append(a.remarks, fmt.Sprintf("These are the claims on %q only. mesh_check looks at several paths at once.", req.Path))
 		}
 	}
-	return a.Caller.Do(ctx, &proto.PendingRequest{Session: a.Session, Limit: cmp.Or(args.Limit, toolRows), Cursor: args.Cursor})
+	return fittingPage[*proto.StateReply](ctx, a.Caller, req, &req.Limit)
 }
 
 func (a *agent) doctor(ctx context.Context, req *proto.DoctorRequest) (proto.Reply, error) {

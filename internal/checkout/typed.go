@@ -122,15 +122,24 @@ func (r *reader) spell(text string) (base, name string, err error) {
 		}
 		name = filepath.ToSlash(home) + name[1:]
 	case strings.HasPrefix(name, "file:/"):
-		address, err := url.Parse(name)
-		if err != nil || address.Host != "" && address.Host != "localhost" || address.RawQuery != "" {
+		var ok bool
+		if name, ok = FromURL(name); !ok {
 			return "", "", fmt.Errorf("%.200q is not the URL of a file on this machine; give the file's path", text)
-		}
-		if name = address.Path; driveInURL().MatchString(name) {
-			name = name[1:]
 		}
 	}
 	return r.dir, name, nil
+}
+
+// FromURL returns the path that a file: URL names, unless that is on another machine.
+func FromURL(text string) (string, bool) {
+	address, err := url.Parse(text)
+	if err != nil || address.Scheme != "file" || address.Host != "" && address.Host != "localhost" || address.RawQuery != "" {
+		return "", false
+	}
+	if driveInURL().MatchString(address.Path) {
+		return address.Path[1:], true
+	}
+	return address.Path, true
 }
 
 // split cuts name after its longest run of directories that exist. Whatever those are
