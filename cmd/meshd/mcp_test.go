@@ -47,7 +47,7 @@ func TestMCPOutlivesSidecarsAndTakesPathsFromTheRoot(t *testing.T) {
 	}
 	for range 2 {
 		claim("meshd serve --detach", "docs")
-		s, err := sidecar.Start(ctx, sidecar.Config{Data: data, Listen: "127.0.0.1:0", Log: zerolog.Nop()})
+		s, err := sidecar.Start(ctx, sidecar.Config{Data: data, Listen: "127.0.0.1:0", Token: "only-in-the-data-directory", Log: zerolog.Nop()})
 		check(err)
 		claim(`"paths":["src/api/","docs"]`, filepath.Join(root, "src", "api"), "docs")
 		claim("outside the checkout", data)

@@ -82,6 +82,9 @@ func (a *agent) adviceOnHolder(ctx context.Context, conflicts []proto.Claim) str
 
 // adviceOnSilence is for a call that no sidecar answered.
 func adviceOnSilence(err error) []string {
+	if errors.Is(err, ErrNoSessions) {
+		return nil
+	}
 	if errors.Is(err, fs.ErrPermission) {
 		return []string{"Until this server is allowed to reach the sidecar, your claims are not renewed and you cannot see those of others. Tell the user."}
 	}

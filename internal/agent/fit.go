@@ -39,12 +39,12 @@ func fittingPage[Page proto.Reply](ctx context.Context, caller Caller, req proto
 func shorten[T any](value *T, fits func() bool) (cut bool) {
 	for _, most := range []struct{ items, bytes int }{{64, 4096}, {16, 2048}, {16, 300}, {4, 300}, {1, 100}} {
 		if fits() {
-			return cut
+			break
 		}
 		clip(reflect.ValueOf(value), most.items, most.bytes)
 		cut = true
 	}
-	return fits()
+	return cut
 }
 
 func clip(v reflect.Value, items, bytes int) {

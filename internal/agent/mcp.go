@@ -124,6 +124,9 @@ func (a *agent) result(ctx context.Context, reply proto.Reply, err error) (*mcp.
 	if len(advice) > 0 {
 		var list bytes.Buffer
 		shorten(&advice, func() bool { return wire.Write(&list, advice, longestAdvice) == nil })
+		if err := wire.Write(&list, advice, longestAdvice); err != nil {
+			return nil, err
+		}
 		body.Truncate(body.Len() - len("}")) // no reply is an empty object
 		fmt.Fprintf(&body, `,"advice":%s}`, &list)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"go.uber.org/goleak"
 
+	"github.com/meshd/meshd/client"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -36,7 +37,8 @@ func parse[T any](t *testing.T, data []byte) (value T) {
 	return value
 }
 
-// scriptedCaller shows a fixed state, and records the writes that it is sent.
+// scriptedCaller shows a fixed state, and records the writes that it is sent. Like a
+// sidecar of the first release, it knows nothing of touches and the list of sessions.
 type scriptedCaller struct {
 	mu      sync.Mutex
 	down    error
@@ -58,6 +60,8 @@ func (s *scriptedCaller) Do(_ context.Context, req proto.Request) (proto.Reply, 
 		return nil, s.down
 	}
 	switch req := req.(type) {
+	case *proto.TouchRequest, *proto.SessionsRequest:
+		return nil, client.ErrNoSidecar
 	case *proto.StateRequest:
 		return &proto.StateReply{Runtime: "alpha", Claims: s.claims, Runtimes: s.runtimes}, nil
 	case *proto.PendingRequest:
@@ -84,7 +88,7 @@ func (s *scriptedCaller) Do(_ context.Context, req proto.Request) (proto.Reply, 
 func connectMCP(t *testing.T, caller Caller) *mcp.ClientSession {
 	t.Helper()
 	near, far := mcp.NewInMemoryTransports()
-	served := must(NewServer(Config{Caller: caller, Session: "me"}).Connect(t.Context(), far, nil))
+	served := must(NewServer(Config{Connect: func(string) (Caller, error) { return caller, nil }, Dir: t.TempDir(), Session: "me"}).Connect(t.Context(), far, nil))
 	session := must(mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), near, nil))
 	t.Cleanup(func() { _, _ = session.Close(), served.Wait() })
 	return session
@@ -186,6 +190,14 @@ func TestBadArgumentsAreToolErrorsThatWriteNothing(t *testing.T) {
 	for _, c := range [][3]string{
 		{"mesh_claim", `{"path":"a"}`, `did you mean "paths"`},
 		{"mesh_claim", `{"paths":"a","session":"other"}`, `"session" is not a field`},
+		{"mesh_claim", `{"paths":"a","wiat":"1m","wait_for_previous":true}`, `did you mean "wait"`},
+		{"mesh_claim", `{"paths":"a.go, b.go"}`, "several paths"},
+		{"mesh_send", `{"body":"hi"}`, "either one recipient"},
+		{"mesh_send", `{"body":"hi","to":"a","all":true}`, "either one recipient"},
+		{"mesh_inbox", `{"wait":"2d","ack":"m-1"}`, "over the limit"},
+		{"mesh_inbox", `{"offset":-1}`, "negative"},
+		{"mesh_release", `{"paths":[""]}`, "empty"},
+		{"mesh_release", `{"paths":"a","all":true}`, "either the id"},
 		{"mesh_release", `{}`, "either the id"},
 		{"mesh_release", `{"claim":"c-1","all":true}`, "either the id"},
 	} {
@@ -195,6 +207,13 @@ func TestBadArgumentsAreToolErrorsThatWriteNothing(t *testing.T) {
 	}
 	if len(caller.writes) > 0 {
 		t.Errorf("wrote %+v", caller.writes[0])
+	}
+}
+
+func TestAnOldSidecarCannotSendToAll(t *testing.T) {
+	r := callTool(t, connectMCP(t, &scriptedCaller{}), "mesh_send", `{"all":true,"body":"hi"}`)
+	if r.Error == nil || !strings.Contains(r.Error.Message, "meshd restart") || len(r.Advice) > 0 {
+		t.Errorf("got %+v, %q", r.Error, r.Advice)
 	}
 }
 

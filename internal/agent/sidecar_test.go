@@ -45,11 +45,18 @@ func newRig(t *testing.T) *rig {
 	r.client = must(client.Connect(must(datadir.ReadEndpoint(dir)).URL))
 	t.Cleanup(r.client.Close)
 	r.events = must(r.client.Watch(ctx))
-	near, far := mcp.NewInMemoryTransports()
-	served := must(agent.NewServer(agent.Config{Caller: r.client, Session: "agent"}).Connect(ctx, far, nil))
-	r.agent = must(mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(ctx, near, nil))
-	t.Cleanup(func() { _, _ = r.agent.Close(), served.Wait() })
+	r.serve(agent.Config{Dir: t.TempDir(), Session: "agent"}, mcp.NewClient(&mcp.Implementation{Name: "test"}, nil), nil)
 	return r
+}
+
+// serve makes the rig's agent one that runs in host.
+func (r *rig) serve(config agent.Config, host *mcp.Client, options *mcp.ClientSessionOptions) {
+	config.Connect = func(string) (agent.Caller, error) { return r.client, nil }
+	near, far := mcp.NewInMemoryTransports()
+	served := must(agent.NewServer(config).Connect(r.ctx, far, nil))
+	session := must(host.Connect(r.ctx, near, options))
+	r.Cleanup(func() { _, _ = session.Close(), served.Wait() })
+	r.agent = session
 }
 
 func (r *rig) check(err error) {
@@ -73,8 +80,16 @@ func (r *rig) await(kind proto.Kind, session string) proto.LogEvent {
 // call returns a tool's result, which must hold all of the texts.
 func (r *rig) call(tool, arguments string, texts ...string) string {
 	r.Helper()
-	result := must(r.agent.CallTool(r.ctx, &mcp.CallToolParams{Name: tool, Arguments: json.RawMessage(arguments)}))
+	return r.callWith(nil, tool, arguments, texts...)
+}
+
+func (r *rig) callWith(meta mcp.Meta, tool, arguments string, texts ...string) string {
+	r.Helper()
+	result := must(r.agent.CallTool(r.ctx, &mcp.CallToolParams{Meta: meta, Name: tool, Arguments: json.RawMessage(arguments)}))
 	text := result.Content[0].(*mcp.TextContent).Text
+	if len(text) > 20_000 || !json.Valid([]byte(text)) {
+		r.Fatalf("%s: the result has %d bytes: %.200s", tool, len(text), text)
+	}
 	for _, want := range texts {
 		if !strings.Contains(text, want) {
 			r.Fatalf("%s %s: %s is not in %s", tool, arguments, want, text)
