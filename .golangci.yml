@@ -270,6 +270,7 @@ linters:
             - github.com/meshd/meshd/proto$
             - github.com/meshd/meshd/client$
             - github.com/meshd/meshd/internal/agent$
+            - github.com/meshd/meshd/internal/hosts$
             - github.com/meshd/meshd/internal/checkout$
             - github.com/meshd/meshd/internal/hosts$
             - github.com/meshd/meshd/internal/datadir$

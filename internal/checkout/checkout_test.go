@@ -240,6 +240,10 @@ func TestOnlyRemovedWorktreesAreGone(t *testing.T) {
 	if name := Session(s.path("removed")); name != sessions["removed"] || len(c.Gone()) > 0 {
 		t.Errorf("made again, it is %s, and %q are gone", name, c.Gone())
 	}
+	s.sh(`echo damaged >app/.git/worktrees/moved/` + identityFile)
+	if gone := c.Gone(); len(gone) > 0 {
+		t.Errorf("with a record that cannot be read: %q", gone)
+	}
 }
 
 func TestACallerIsTakenOnceFromAnyWorktree(t *testing.T) {

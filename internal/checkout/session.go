@@ -111,9 +111,12 @@ func (c *Checkout) Gone() (sessions []string) {
 		sessions = append(sessions, name.Name())
 	}
 	for _, gitDir := range c.gitDirs() {
+		id, ok := readIdentity(gitDir)
+		if !ok && mayExist(filepath.Join(gitDir, identityFile)) {
+			return nil // any of the sessions may be this worktree's
+		}
 		// Git's own test, for `git worktree prune`; but a worktree that was moved
 		// without git still works, and is known by where it was last used.
-		id, _ := readIdentity(gitDir)
 		if exists(filepath.Join(gitDir, "locked")) || mayExist(filepath.Join(id.Root, ".git")) || mayExist(follow(filepath.Join(gitDir, "gitdir"), "")) {
 			sessions = slices.DeleteFunc(sessions, func(name string) bool { return name == id.Session })
 		}
