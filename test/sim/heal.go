@@ -57,7 +57,8 @@ func (t *trial) awaitUnanimity(h *host) {
 		if last == "" || h.gone {
 			return ""
 		}
-		if p := h.process; !asking && !t.forgetMissed(p) {
+		p := h.process
+		if t.look(p); !asking && !t.forgetMissed(p) {
 			asking = true
 			t.ask(p, &proto.ClaimRequest{Session: "last", Paths: []string{"z"}, Mode: proto.Advisory, Require: proto.RequireAll}, func(reply node.Reply) {
 				asking, last = false, describeReply(reply)[0]
@@ -72,7 +73,6 @@ func (t *trial) awaitUnanimity(h *host) {
 
 // forgetMissed reports whether p counts on a runtime that is gone, and has it forget that.
 func (t *trial) forgetMissed(p *process) bool {
-	t.look(p)
 	for _, old := range t.hosts {
 		if p.misses(old.name) && !slices.ContainsFunc(t.present(), func(h *host) bool { return h.name == old.name }) {
 			t.ask(p, &proto.ForgetRequest{Runtime: old.name}, ignore)
@@ -147,6 +147,8 @@ func (t *trial) settleNames() {
 			}
 			if heir < 0 && p.misses(old.name) || heir >= 0 && p.node.Admit(new(present[heir].process.node.Greeting())) != nil {
 				t.ask(p, &proto.ForgetRequest{Runtime: old.name}, ignore)
+				// The recipient of such a message may be gone too.
+				t.forgetMissed(p)
 				for _, recipient := range present {
 					t.listen(recipient.process)
 				}
@@ -271,7 +273,7 @@ func (t *trial) drain() (work string) {
 // unblock does what doctor says to a runtime whose claims wait for the dead. It
 // forgets those that are away, or one that left if no other can confirm its return.
 func (t *trial) unblock(p *process) {
-	if !p.forgetting() && !t.forgetMissed(p) && len(t.present()) == 1 && len(p.view.Runtimes) > 1 {
+	if t.look(p); !p.forgetting() && !t.forgetMissed(p) && len(t.present()) == 1 && len(p.view.Runtimes) > 1 {
 		t.ask(p, &proto.ForgetRequest{Runtime: p.view.Runtimes[1].Name}, ignore)
 	}
 }
