@@ -36,8 +36,13 @@ func (w *world) checkEntry(p *process, r *record) {
 	for _, e := range r.Events {
 		w.countEvent(e)
 		if e.Kind == proto.RuntimeForgotten {
-			w.ledger.depart(e.Runtime, *e.Mark)
-			w.ledger.forgotten[e.Runtime] = true
+			w.ledger.forget(e.Runtime, *e.Mark)
+		}
+	}
+	// A new epoch's checkpoint takes the place of the events that were queued.
+	if r.Part != nil {
+		for _, f := range r.Part.Forgotten {
+			w.ledger.forget(f.Runtime, f.Mark)
 		}
 	}
 	w.checkLeases(p, r)

@@ -227,6 +227,11 @@ func (l *ledger) depart(runtime string, mark proto.Mark) {
 	}
 }
 
+func (l *ledger) forget(runtime string, mark proto.Mark) {
+	l.depart(runtime, mark)
+	l.forgotten[runtime] = true
+}
+
 // departedAt reports whether one who has a journal up to mark may take its runtime for departed.
 func (l *ledger) departedAt(runtime string, mark proto.Mark) bool {
 	at, departed := l.departures[runtime]
