@@ -7,12 +7,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/meshd/meshd/internal/datadir"
-	"github.com/meshd/meshd/internal/guard"
+	"github.com/meshd/meshd/internal/checkout"
+	"github.com/meshd/meshd/internal/hosts"
+	"github.com/meshd/meshd/internal/setup"
 )
 
 // agent is a coding agent that has a hook before edits.
@@ -67,7 +69,7 @@ the hook; a token is not.`,
 	return cmd
 }
 
-func (a *app) hookProgram() (program guard.Program, err error) {
+func (a *app) hookProgram() (program hosts.Program, err error) {
 	// Prefer the name that we were started by. If that is a link, it stays valid
 	// when an upgrade moves its target.
 	if program.Path, err = exec.LookPath(os.Args[0]); err == nil {
@@ -83,49 +85,44 @@ func (a *app) hookProgram() (program guard.Program, err error) {
 		}
 		program.Flags = []string{"--server", a.server}
 	case a.data != "":
-		program.Flags = []string{"--data", realPath(a.data)}
+		program.Flags = []string{"--data", checkout.RealPath(a.data)}
 	}
 	return program, err
 }
 
-func (a *app) installEditHook(ctx context.Context, root string, program guard.Program, shared bool) error {
+func (a *app) installEditHook(ctx context.Context, root string, program hosts.Program, shared bool) error {
 	if shared {
 		program.Path = ""
+	} else if at, ok := checkout.Find(root); ok {
+		if clone, err := setup.Open(ctx, at); err == nil && slices.Contains(clone.Hosts(), hosts.Claude) {
+			return a.print("`meshd init` has given Claude Code this hook and more. Run that again to repair them.\n")
+		}
 	}
-	settings := guard.ClaudeSettings(root, shared)
-	if err := guard.InstallEditHook(settings, program); err != nil {
+	settings := setup.ClaudeSettings(root, shared)
+	if err := new(setup.Editor).InstallEditHook(settings, program); err != nil {
 		return err
 	}
 	text := fmt.Sprintf("Installed the edit hook in %s.\n", safe(settings))
-	if file, _ := below(root, settings); !shared && !guard.Ignored(ctx, root, file) {
+	if !shared && !setup.Ignored(ctx, root, settings) {
 		text += "That file is for this machine, and git does not ignore it. Add it to .gitignore.\n"
 	}
 	return a.print(text + "`meshd guard install` guards commits too.\n")
 }
 
-func (a *app) installCommitHook(ctx context.Context, root string, program guard.Program, strict bool) error {
-	hook, err := guard.CommitHook(ctx, root)
+func (a *app) installCommitHook(ctx context.Context, root string, program hosts.Program, strict bool) error {
+	// By this directory the guard knows that the repository has asked for it.
+	dir, err := checkout.DataDir(root)
+	if err == nil {
+		err = os.MkdirAll(dir, 0o700)
+	}
 	if err != nil {
 		return err
 	}
-	kept, err := guard.InstallCommitHook(hook, program, strict)
+	where, err := new(setup.Editor).InstallCommitGuard(ctx, root, setup.CommitGuard{Program: program, Strict: strict})
 	if err != nil {
 		return fmt.Errorf("installing the pre-commit hook: %w", err)
 	}
-	text := fmt.Sprintf("Installed the guard in %s.\n", safe(hook))
-	if kept != "" {
-		text += fmt.Sprintf("The hook that was there is now %s, and runs after it.\n", safe(filepath.Base(kept)))
-	}
-	data, _ := datadir.Default(root) // in a checkout it is in git's own directory
-	_, inGitDir := below(realPath(filepath.Dir(data)), realPath(hook))
-	switch _, inWorktree := below(root, realPath(hook)); {
-	case inGitDir:
-	case inWorktree:
-		text += "That file is part of this worktree. Commit it, or install in each of the others.\n"
-	default:
-		text += "That file is outside this worktree, and guards every repository whose core.hooksPath leads to it.\n"
-	}
-	return a.print(text)
+	return a.print(fmt.Sprintf("Installed the guard in %s.\n", safe(where)))
 }
 
 func guardUninstallCommand(a *app) *cobra.Command {
@@ -141,28 +138,22 @@ func guardUninstallCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			files, uninstall := []string{guard.ClaudeSettings(root, false), guard.ClaudeSettings(root, true)}, guard.UninstallEditHook
+			var ed setup.Editor
+			places := "this repository's hooks"
 			if which == "" {
-				hook, err := guard.CommitHook(cmd.Context(), root)
-				if err != nil {
-					return err
-				}
-				files, uninstall = []string{hook}, guard.UninstallCommitHook
+				err = ed.UninstallCommitGuard(cmd.Context(), root)
+			} else {
+				local, shared := setup.ClaudeSettings(root, false), setup.ClaudeSettings(root, true)
+				places, err = local+" or "+shared, errors.Join(ed.UninstallEditHook(local), ed.UninstallEditHook(shared))
 			}
-			text := ""
-			for _, file := range files {
-				removed, err := uninstall(file)
-				if err != nil {
-					return err
-				}
-				if removed {
-					text += fmt.Sprintf("Removed the guard from %s.\n", safe(file))
-				}
+			var lines []string
+			for _, change := range ed.Changes {
+				lines = append(lines, fmt.Sprintf("Removed the guard from %s.\n", safe(change.Shown())))
 			}
-			if text == "" {
-				text = fmt.Sprintf("The guard is not in %s.\n", safe(strings.Join(files, " or ")))
+			if len(lines) == 0 && err == nil {
+				lines = append(lines, fmt.Sprintf("The guard is not in %s.\n", safe(places)))
 			}
-			return a.print(text)
+			return errors.Join(err, a.print(strings.Join(slices.Compact(lines), "")))
 		},
 	}
 	addWordFlag(cmd, &which, "agent", "remove the edit hook of this coding agent: claude", agentClaude)

@@ -74,6 +74,15 @@ func (a *app) restartSignal(dir string, endpoint datadir.Endpoint) (signal func(
 	return signal, nil
 }
 
+// restartWith gives a running sidecar other flags, and prints nothing.
+func (a *app) restartWith(ctx context.Context, dir string, endpoint datadir.Endpoint, given datadir.Flags) error {
+	signal, err := a.restartSignal(dir, endpoint)
+	if err == nil {
+		_, err = a.restart(ctx, dir, endpoint, signal, given)
+	}
+	return err
+}
+
 // restart returns the sidecar that runs afterwards, if any, also with an error.
 func (a *app) restart(ctx context.Context, dir string, endpoint datadir.Endpoint, signal func(pid int) error, given datadir.Flags) (started startedSidecar, err error) {
 	// A sandbox that forbids the socket would let the sidecar be stopped, and not started.

@@ -43,6 +43,16 @@ func (d *Dir) SaveFlags(flags Flags) error {
 	return d.change(flagsFile, func(path string) error { return saveJSON(path, flags) })
 }
 
+// ForgetFlags removes stored flags from a directory that no sidecar holds.
+func ForgetFlags(path string, names []string) error {
+	flags, err := ReadFlags(path)
+	if err != nil || flags == nil {
+		return err
+	}
+	maps.DeleteFunc(flags, func(name, _ string) bool { return slices.Contains(names, name) })
+	return saveJSON(filepath.Join(path, flagsFile), flags)
+}
+
 // AdoptFlags stores the flags of a running sidecar that is too old to store them
 // itself. Such a sidecar never touches the file, so its lock is not needed.
 func AdoptFlags(path string, flags Flags) error {
