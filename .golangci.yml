@@ -247,6 +247,15 @@ linters:
             - github.com/meshd/meshd/internal/checkout$
             - github.com/meshd/meshd/internal/datadir$
           deny: *module
+        setup:
+          list-mode: lax
+          files: ["${base-path}/internal/setup/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/internal/checkout$
+            - github.com/meshd/meshd/internal/datadir$
+            - github.com/meshd/meshd/internal/guard$
+            - github.com/meshd/meshd/internal/hosts$
+          deny: *module
         sidecar:
           list-mode: lax
           files: ["${base-path}/internal/sidecar/*.go", "!$test"]
@@ -275,6 +284,9 @@ linters:
             - github.com/meshd/meshd/internal/hosts$
             - github.com/meshd/meshd/internal/datadir$
             - github.com/meshd/meshd/internal/guard$
+            - github.com/meshd/meshd/internal/doctor$
+            - github.com/meshd/meshd/internal/hosts$
+            - github.com/meshd/meshd/internal/setup$
             - github.com/meshd/meshd/internal/runner$
             - github.com/meshd/meshd/internal/sidecar$
             - github.com/meshd/meshd/journal$

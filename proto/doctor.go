@@ -59,5 +59,6 @@ const (
 	FindingMemberAway           FindingCode = "member_away"
 	FindingMeshFull             FindingCode = "mesh_full"
 	FindingDeadlock             FindingCode = "deadlock"
+	FindingHookGone             FindingCode = "hook_gone"
 	FindingOlderRelease         FindingCode = "older_release"
 )

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -23,31 +24,68 @@ func inviteCommand(a *app) *cobra.Command {
 		Long: `Print a token with which another runtime can join this mesh.
 
 The token holds the mesh's secret and does not expire: whoever has it can join, and read
-every claim and message. Pass it on as you would a password.`,
+every claim and message. Pass it on as you would a password.
+
+A runtime without a peer port of its own names the members that it dials.`,
 		GroupID: groupMesh,
 		Example: `  meshd invite > invite.txt
-  meshd serve --join @invite.txt     # on the other machine`,
+  meshd init --join @invite.txt      # on the other machine`,
 		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if _, err := a.locate("."); err != nil { // It starts the sidecar, if that is due.
+				return err
+			}
 			dir, endpoint, err := a.localSidecar()
 			if err != nil {
 				return err
-			}
-			if len(endpoint.Advertise)+len(endpoint.Hubs) == 0 {
-				return errors.New("nobody can dial this runtime; run `meshd restart" + a.dataFlag() + " --peer-listen 0.0.0.0:7422`, " +
-					"or restart it with --hub URL, or invite from a member that has one of them")
 			}
 			identity, err := datadir.ReadIdentity(dir)
 			if err != nil {
 				return err
 			}
-			if len(endpoint.Hubs) == 0 && !slices.ContainsFunc(endpoint.Advertise, beyondLoopback) && isTerminal(a.stdout) {
+			invite := proto.Invite{Secret: identity.Secret, Inviter: identity.Name, Addresses: endpoint.Advertise, Hubs: endpoint.Hubs}
+			if len(invite.Addresses)+len(invite.Hubs) == 0 {
+				if invite.Addresses, err = a.membersAddresses(cmd.Context()); err != nil {
+					return err
+				}
+			}
+			if len(invite.Addresses)+len(invite.Hubs) == 0 {
+				return errors.New("nobody can dial this runtime, and it dials no member; run `meshd restart" + a.dataFlag() +
+					" --peer-listen 0.0.0.0:7422`, or restart it with --hub URL")
+			}
+			if len(invite.Hubs) == 0 && !slices.ContainsFunc(invite.Addresses, beyondLoopback) && isTerminal(a.stdout) {
 				a.warnf("this invite works on this machine only; for others, give `meshd restart` another --peer-listen or --advertise")
 			}
-			invite := proto.Invite{Secret: identity.Secret, Inviter: identity.Name, Addresses: endpoint.Advertise, Hubs: endpoint.Hubs}
 			return a.printField("token", invite.Token())
 		},
 	}
+}
+
+// membersAddresses returns where this runtime dials members, those that answer first.
+// A newcomer can join at any of them.
+func (a *app) membersAddresses(ctx context.Context) ([]string, error) {
+	const most = 8
+	mesh, err := a.connect()
+	if err != nil {
+		return nil, err
+	}
+	defer mesh.Close()
+	state, err := mesh.State(ctx, proto.StateRequest{Limit: 1})
+	if err != nil {
+		return nil, err
+	}
+	var ready, others []string
+	for _, link := range state.Links {
+		switch {
+		case link.Kind != proto.LinkDialled && link.Kind != proto.LinkDiscovered:
+		case link.State == proto.LinkReady:
+			ready = append(ready, link.Address)
+		default:
+			others = append(others, link.Address)
+		}
+	}
+	addresses := append(ready, others...)
+	return addresses[:min(len(addresses), most)], nil
 }
 
 func beyondLoopback(address string) bool {

@@ -1,18 +1,16 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/meshd/meshd/client"
 	"github.com/meshd/meshd/proto"
 )
 
-func init() { register(statusCommand, doctorCommand) }
+func init() { register(statusCommand) }
 
 func statusCommand(a *app) *cobra.Command {
 	var all bool
@@ -136,40 +134,4 @@ func journalProgress(r *proto.Runtime) string {
 func entriesHere(r *proto.Runtime) string {
 	total := r.Seq + r.Missing
 	return fmt.Sprintf("%d of %d (%d%%)", r.Seq, total, r.Seq*100/max(total, 1))
-}
-
-func doctorCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:     "doctor",
-		Short:   "Say what is wrong, and what to do about it",
-		Long:    "Say what is wrong, and what to do about it. It exits 10 if any finding is an error.",
-		GroupID: groupMesh,
-		Example: "  meshd doctor",
-		Args:    cobra.NoArgs,
-		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, _ []string) error {
-			reply, err := ask(ctx, a, mesh, &proto.DoctorRequest{}, describeFindings)
-			if err == nil && !reply.OK {
-				return exitRefused
-			}
-			return err
-		}),
-	}
-}
-
-func describeFindings(reply *proto.DoctorReply) string {
-	if len(reply.Findings) == 0 {
-		return "Nothing is wrong.\n"
-	}
-	var findings []string
-	for _, f := range reply.Findings {
-		if f.SymptomOf != "" {
-			continue
-		}
-		title := fmt.Sprintf("%s: %s", f.Severity, f.Code)
-		if f.Runtime != "" {
-			title += " on " + f.Runtime
-		}
-		findings = append(findings, fmt.Sprintf("%s\n  %s\n  Remedy: %s\n", safe(title), safe(f.Message), safe(f.Remedy)))
-	}
-	return strings.Join(findings, "\n")
 }

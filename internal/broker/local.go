@@ -2,7 +2,9 @@ package broker
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"strconv"
 
@@ -52,7 +54,7 @@ func (b *Broker) listenLocal(opts *server.Options, mayFallBack bool) error {
 		err = bind()
 	}
 	if err != nil {
-		return fmt.Errorf("bind the local port: %w; choose another with --listen", err)
+		return fmt.Errorf("bind the local port: %w; %s", err, bindRemedy(err, "--listen"))
 	}
 	host := opts.Host
 	if net.ParseIP(host).IsUnspecified() {
@@ -60,6 +62,14 @@ func (b *Broker) listenLocal(opts *server.Options, mayFallBack bool) error {
 	}
 	b.local.url = "nats://" + net.JoinHostPort(host, strconv.Itoa(opts.Port))
 	return nil
+}
+
+// bindRemedy says what to do about a port, set by flag, that could not be bound.
+func bindRemedy(err error, flag string) string {
+	if errors.Is(err, fs.ErrPermission) {
+		return "if a sandbox forbids it, start the sidecar outside the sandbox; a port below 1024 needs privileges, so choose a higher one with " + flag
+	}
+	return "choose another with " + flag
 }
 
 // OpenLocal lets local clients in, those that have been waiting among them.

@@ -25,8 +25,23 @@ func (l *serverLog) Errorf(format string, v ...any)  { write(l.log.Error(), form
 func (l *serverLog) Fatalf(format string, v ...any) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.fatal = fmt.Errorf(format, v...)
+	fatal := fatalError{text: fmt.Sprintf(format, v...)}
+	for _, value := range v {
+		if cause, ok := value.(error); ok {
+			fatal.cause = cause
+		}
+	}
+	l.fatal = fatal
 }
+
+// fatalError keeps the error that the server has only formatted into its text.
+type fatalError struct {
+	text  string
+	cause error
+}
+
+func (e fatalError) Error() string { return e.text }
+func (e fatalError) Unwrap() error { return e.cause }
 
 // takeFatal returns and clears what the server last logged as fatal.
 func (l *serverLog) takeFatal() error {

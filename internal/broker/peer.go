@@ -53,7 +53,7 @@ func listenPeers(cfg Config, lim limits, s *server.Server, auth *authenticator) 
 	}
 	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", cfg.PeerListen)
 	if err != nil {
-		return nil, fmt.Errorf("bind the peer port: %w; choose another with --peer-listen", err)
+		return nil, fmt.Errorf("bind the peer port: %w; %s", err, bindRemedy(err, "--peer-listen"))
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	p := &peerPort{listener: listener, tls: config, server: s, auth: auth, lim: lim, onGone: cfg.OnPeerGone, log: cfg.Log, stop: stop}

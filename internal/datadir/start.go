@@ -33,3 +33,9 @@ func LockStart(ctx context.Context, path string) (unlock func(), err error) {
 	}
 	return func() { _ = lock.Close() }, nil // Closing the file frees the lock, whatever it reports.
 }
+
+// SetupRecordDir returns where `meshd init` keeps what is common to a user's clones.
+func SetupRecordDir() (string, error) {
+	state, err := stateDir()
+	return filepath.Join(state, "meshd-init"), err
+}

@@ -63,6 +63,9 @@ var (
 		"Stop one of the two and give it another name with `meshd repair --new-identity`, then run `meshd forget NAME` where this finding stays."}
 	OwnNameTaken = Problem{proto.FindingNameTaken, severe, "Stop this sidecar and give it another name with `meshd repair --new-identity`."}
 
+	// Only the command finds this, since it is about the clone and not the sidecar.
+	HookGone = Problem{proto.FindingHookGone, severe, "Run `meshd init` again, which repairs it."}
+
 	WriteFails = Problem{proto.FindingStorageFailed, severe,
 		"Free space or mend the disk under the data directory. The write is tried again by itself; if that does not help, restart the sidecar."}
 	SyncFails      = Problem{proto.FindingStorageFailed, severe, "Check the disk. The next write to this journal stores all of it anew."}

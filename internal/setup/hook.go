@@ -137,7 +137,7 @@ func (r *repo) place(ctx context.Context, g CommitGuard) (p placement, err error
 		return p, err
 	case len(lefthook) > 0 && own && strings.Contains(hook.text, "lefthook"):
 		p.script, p.note = lefthook[0].path, "lefthook runs it, by its local settings"
-	case !own || !takesBlock(p.script) || forward[len(forward)-1].present():
+	case !own || exists(filepath.Join(r.root, ".husky")) || !takesBlock(p.script) || forward[len(forward)-1].present():
 		p.edits, p.hookDir, p.script = forward, r.ownDir(), filepath.Join(r.ownDir(), "pre-commit")
 		p.note = "the hooks in " + userDir + " are unchanged, and still run"
 	default:

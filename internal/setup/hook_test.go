@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/meshd/meshd/internal/hosts"
 )
 
 func must(t *testing.T, err error) {
@@ -20,6 +22,7 @@ func must(t *testing.T, err error) {
 
 func write(t *testing.T, path, text string, mode fs.FileMode) string {
 	t.Helper()
+	must(t, os.MkdirAll(filepath.Dir(path), 0o777))
 	must(t, os.WriteFile(path, []byte(text), mode))
 	return path
 }
@@ -31,141 +34,182 @@ func read(t *testing.T, path string) string {
 	return string(data)
 }
 
-// listing shows all that an uninstall must put back.
+func TestMain(m *testing.M) {
+	for _, pair := range []string{
+		"GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=/dev/null", "GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@example.com",
+		"GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@example.com",
+	} {
+		name, value, _ := strings.Cut(pair, "=")
+		if err := os.Setenv(name, value); err != nil {
+			panic(err)
+		}
+	}
+	m.Run()
+}
+
+// listing shows all that an uninstall must put back below dir.
 func listing(t *testing.T, dir string) (text string) {
 	t.Helper()
-	entries, err := os.ReadDir(dir)
-	must(t, err)
-	for _, entry := range entries {
-		info, err := entry.Info()
-		must(t, err)
-		text += entry.Name() + " " + info.Mode().String() + "\n" + read(t, filepath.Join(dir, entry.Name()))
-	}
+	must(t, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case strings.Contains(" objects logs refs worktrees ", " "+info.Name()+" "):
+			return filepath.SkipDir
+		case strings.Contains(" index COMMIT_EDITMSG ", " "+info.Name()+" "), strings.HasSuffix(path, ".sample"):
+		case info.Mode().IsRegular():
+			text += path + " " + info.Mode().String() + "\n" + read(t, path)
+		default:
+			text += path + " " + info.Mode().String() + "\n"
+		}
+		return nil
+	}))
 	return text
 }
 
-func runHook(t *testing.T, hook, meshdStatus string) (output string, passed bool) {
-	t.Helper()
-	cmd := exec.Command(hook)
-	cmd.Env = []string{"STATUS=" + meshdStatus, "PATH=" + t.TempDir()}
-	out, err := cmd.Output()
+func shell(dir, script string) (output string, passed bool) {
+	cmd := exec.Command("sh", "-ec", script)
+	cmd.Dir = dir
+	out, err := cmd.CombinedOutput()
 	return string(out), err == nil
 }
 
-func standInProgram(t *testing.T) Program {
+func run(t *testing.T, dir, script string) {
 	t.Helper()
-	return Program{Path: write(t, filepath.Join(t.TempDir(), "it's $meshd"), "#!/bin/sh\necho \"$@\"\nexit $STATUS\n", 0o755)}
+	if out, passed := shell(dir, script); !passed {
+		t.Fatalf("%s: %s", script, out)
+	}
 }
 
+func newRepo(t *testing.T) string {
+	t.Helper()
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	must(t, err)
+	run(t, dir, `git init -q "it's a repo"; cd it*; git commit -q --allow-empty -m start`)
+	return filepath.Join(dir, "it's a repo")
+}
+
+// commit commits a change while meshd answers with a status.
+func commit(dir, meshdStatus string) (output string, passed bool) {
+	return shell(dir, "echo . >>file; git add file; STATUS="+meshdStatus+" git commit -qm change")
+}
+
+func standIn(t *testing.T) CommitGuard {
+	t.Helper()
+	return CommitGuard{Program: hosts.Program{Path: write(t, filepath.Join(t.TempDir(), "it's $meshd"), "#!/bin/sh\necho \"$@\"\nexit $STATUS\n", 0o755)}}
+}
+
+func install(t *testing.T, root string, g CommitGuard) {
+	t.Helper()
+	_, err := new(Editor).InstallCommitGuard(t.Context(), root, g)
+	must(t, err)
+}
+
+func checkGuard(t *testing.T, root string) error {
+	t.Helper()
+	r, err := openRepo(t.Context(), root)
+	must(t, err)
+	_, err = r.checkCommitGuard(t.Context())
+	return err
+}
+
+const namedScript = "#!/bin/sh -e\necho \"ran ${0##*/}\"\n"
+
 func TestAnExistingHookKeepsWorkingAndComesBack(t *testing.T) {
-	const script = "#!/bin/sh -e\necho \"ran ${0##*/}\"\n"
-	for name, c := range map[string]struct {
-		prepare func(hook string)
-		after   string
-	}{
-		"none":     {func(string) {}, ""},
-		"script":   {func(hook string) { write(t, hook, script, 0o700) }, "ran pre-commit\n"},
-		"disabled": {func(hook string) { write(t, hook, script, 0o600) }, ""},
-		"link": {func(hook string) {
-			write(t, filepath.Join(filepath.Dir(hook), "target"), script, 0o755)
-			must(t, os.Symlink("target", hook))
-		}, "ran pre-commit.before-meshd\n"},
+	t.Parallel()
+	for name, c := range map[string]struct{ prepare, after string }{
+		"none":               {"", ""},
+		"script":             {"cp ../script .git/hooks/pre-commit", "ran pre-commit\n"},
+		"disabled":           {"cp ../script .git/hooks/pre-commit; chmod 600 .git/hooks/pre-commit", ""},
+		"link":               {"ln -s ../../../script .git/hooks/pre-commit; ln -s pre-commit .git/hooks/commit-msg", "ran pre-commit\nran commit-msg\n"},
+		"linked directory":   {"mkdir ../hooks; cp ../script ../hooks/pre-commit; rm -r .git/hooks; ln -s ../../hooks .git/hooks", "ran pre-commit\n"},
+		"relative hooksPath": {"mkdir tools; cp ../script tools/pre-commit; git config core.hooksPath tools", "ran pre-commit\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir, program := t.TempDir(), standInProgram(t)
-			hook := filepath.Join(dir, "pre-commit")
-			c.prepare(hook)
-			before := listing(t, dir)
-			for _, strict := range []bool{true, false} {
-				_, err := InstallCommitHook(hook, program, strict)
-				must(t, err)
+			t.Parallel()
+			root, g := newRepo(t), standIn(t)
+			write(t, filepath.Join(root, "..", "script"), namedScript, 0o700)
+			run(t, root, c.prepare)
+			before := listing(t, filepath.Dir(root))
+			for _, g.Strict = range []bool{true, false} {
+				install(t, root, g)
 			}
-			if out, passed := runHook(t, hook, "0"); !passed || out != "guard commit\n"+c.after {
+			must(t, checkGuard(t, root))
+			if out, passed := commit(root, "0"); !passed || out != "guard commit\n"+c.after {
 				t.Errorf("a free commit: %q, passed %v", out, passed)
 			}
-			if out, passed := runHook(t, hook, "10"); passed || out != "guard commit\n" {
-				t.Errorf("a refused commit: %q, passed %v", out, passed)
-			}
-			for _, want := range []bool{true, false} {
-				if removed, err := UninstallCommitHook(hook); err != nil || removed != want {
-					t.Fatalf("uninstall: %v, %v; want %v", removed, err, want)
+			run(t, root, "git worktree add -q --detach ../later")
+			for _, dir := range []string{root, filepath.Join(root, "..", "later")} {
+				if out, passed := commit(dir, "10"); passed || out != "guard commit\n" {
+					t.Errorf("a refused commit in %s: %q, passed %v", dir, out, passed)
 				}
 			}
-			if after := listing(t, dir); after != before {
+			run(t, root, "git worktree remove --force ../later; rm file")
+			for _, want := range []bool{true, false} {
+				var ed Editor
+				if err := ed.UninstallCommitGuard(t.Context(), root); err != nil || len(ed.Changes) > 0 != want {
+					t.Fatalf("uninstall: %v, %v; want changes %v", ed.Changes, err, want)
+				}
+			}
+			if after := listing(t, filepath.Dir(root)); after != before {
 				t.Errorf("before:\n%s\nafter:\n%s", before, after)
+			}
+			if checkGuard(t, root) == nil {
+				t.Error("the guard's absence is not noticed")
 			}
 		})
 	}
 }
 
+func TestAHookThatTheFirstReleaseRenamedGetsItsNameBack(t *testing.T) {
+	t.Parallel()
+	root, g := newRepo(t), standIn(t)
+	write(t, filepath.Join(root, "script"), namedScript, 0o700)
+	write(t, filepath.Join(root, ".git/hooks/pre-commit"), shebang+g.block().text()+runKept, 0o755)
+	run(t, root, "ln -s ../../script .git/hooks/pre-commit.before-meshd")
+	install(t, root, g)
+	if out, passed := commit(root, "0"); !passed || out != "guard commit\nran pre-commit\n" {
+		t.Errorf("got %q, passed %v", out, passed)
+	}
+}
+
+func TestASubmodulesCommitsAreGuarded(t *testing.T) {
+	t.Parallel()
+	root := newRepo(t)
+	run(t, root, "git clone -q . ../lib; git -c protocol.file.allow=always submodule add -q ../lib lib")
+	install(t, root, standIn(t))
+	if out, passed := commit(filepath.Join(root, "lib"), "10"); passed {
+		t.Errorf("the commit passed: %q", out)
+	}
+}
+
 func TestABrokenProgramBlocksOnlyAStrictHook(t *testing.T) {
 	for _, strict := range []bool{false, true} {
-		hook, program := filepath.Join(t.TempDir(), "pre-commit"), standInProgram(t)
-		_, err := InstallCommitHook(hook, program, strict)
-		must(t, err)
-		_, crashed := runHook(t, hook, "2")
-		must(t, os.Remove(program.Path))
-		if _, missing := runHook(t, hook, "0"); crashed == strict || missing == strict {
+		root, g := newRepo(t), standIn(t)
+		g.Strict = strict
+		install(t, root, g)
+		_, crashed := commit(root, "2")
+		must(t, os.Remove(g.Program.Path))
+		if _, missing := shell(root, "PATH=/nowhere .git/hooks/pre-commit"); crashed == strict || missing == strict {
 			t.Errorf("strict %v: passed after a crash %v, without the program %v", strict, crashed, missing)
 		}
 	}
 }
 
 func TestUninstallKeepsWhatWasAddedSince(t *testing.T) {
-	hook := filepath.Join(t.TempDir(), "pre-commit")
-	_, err := InstallCommitHook(hook, standInProgram(t), false)
-	must(t, err)
-	write(t, hook, read(t, hook)+"echo mine\n", 0o755)
-	_, err = UninstallCommitHook(hook)
-	must(t, err)
-	if out, passed := runHook(t, hook, "10"); !passed || out != "mine\n" {
+	t.Parallel()
+	root := newRepo(t)
+	install(t, root, standIn(t))
+	run(t, root, "echo 'echo mine' >>.git/hooks/pre-commit")
+	must(t, new(Editor).UninstallCommitGuard(t.Context(), root))
+	if out, passed := commit(root, "10"); !passed || out != "mine\n" {
 		t.Errorf("got %q, passed %v", out, passed)
 	}
 }
 
-func TestOtherSettingsSurviveInstallAndUninstall(t *testing.T) {
-	const before = `{
-    "zebra": 12345678901234567890,
-    "hooks": {
-        "Stop": [],
-        "PreToolUse": [
-            {
-                "matcher": "Bash",
-                "hooks": [
-                    {
-                        "type": "command",
-                        "command": "lint && echo meshd guard edit > log"
-                    }
-                ]
-            }
-        ]
-    },
-    "apple": 1.0
-}
-`
-	path := write(t, filepath.Join(t.TempDir(), "settings.json"), before, 0o600)
-	must(t, InstallEditHook(path, Program{Path: "/old place/meshd"}))
-	must(t, InstallEditHook(path, Program{Flags: []string{"--data", "/a b"}}))
-	if got := read(t, path); strings.Contains(got, "old place") || !strings.Contains(got, `"meshd guard edit --data '/a b' || true"`) {
-		t.Errorf("installed twice:\n%s", got)
-	}
-	if removed, err := UninstallEditHook(path); err != nil || !removed || read(t, path) != before {
-		t.Errorf("uninstalled: %v, %v\n%s", removed, err, read(t, path))
-	}
-}
-
-func TestSettingsThatDoNotReadAreLeftAlone(t *testing.T) {
-	for _, text := range []string{`{"a":1,}`, `[]`, `{"hooks":[]}`, `{"hooks":{"PreToolUse":{}}}`, `{} {}`} {
-		path := write(t, filepath.Join(t.TempDir(), "settings.json"), text, 0o600)
-		if err := InstallEditHook(path, Program{}); err == nil || read(t, path) != text {
-			t.Errorf("%s: %v, now %s", text, err, read(t, path))
-		}
-	}
-}
-
 func TestTheBlockIsFoundInAHookCheckedOutWithCRLF(t *testing.T) {
-	script := strings.ReplaceAll(shebang+block(Program{}, false)+"make lint\n", "\n", "\r\n")
-	if before, after, ok := cutBlock(script); !ok || before+after != "#!/bin/sh\r\nmake lint\r\n" {
+	script := strings.ReplaceAll(shebang+CommitGuard{}.block().text()+"make lint\n", "\n", "\r\n")
+	if before, _, after, ok := guardMarkers.cut(script); !ok || before+after != "#!/bin/sh\r\nmake lint\r\n" {
 		t.Errorf("got %q, %q, %v", before, after, ok)
 	}
 }

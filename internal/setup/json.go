@@ -147,6 +147,8 @@ func drop(from *hujson.Value, i int) {
 		// No comma trails, so none may after the new last item.
 		list[i].first.BeforeExtra = slices.Concat(list[i-1].last.AfterExtra, list[i].first.BeforeExtra)
 		list[i-1].last.AfterExtra = nil
+	} else if i > 0 {
+		list[i-1].last.AfterExtra = append(hujson.Extra{}, list[i-1].last.AfterExtra...) // The comma goes on trailing.
 	}
 	comments, space := splitSpace(list[i].first.BeforeExtra)
 	if comments != "" && !bytes.HasPrefix(bytes.TrimLeft(*next, " \t\r"), []byte("\n")) {

@@ -41,11 +41,11 @@ func sum(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(tex
 
 // openRecord reads the record. Unless readOnly, it keeps other runs of init waiting until close.
 func openRecord(ctx context.Context, readOnly bool) (*record, error) {
-	state, err := datadir.UserDefault()
+	dir, err := datadir.SetupRecordDir()
 	if err != nil {
 		return nil, err
 	}
-	r := &record{Files: map[string]*original{}, path: filepath.Join(state+"-init", "originals.json")}
+	r := &record{Files: map[string]*original{}, path: filepath.Join(dir, "originals.json")}
 	made := missingDirs(r.path)
 	if !readOnly {
 		if err := os.MkdirAll(filepath.Dir(r.path), 0o700); err != nil {

@@ -78,6 +78,12 @@ func (g *gate) Down(id proto.LinkID, reconfigured bool) {
 	g.loop.tell(node.LinkDown{Link: id, Reconfigured: reconfigured})
 }
 
+func (s *Sidecar) hasLinked() bool {
+	s.identityMu.Lock()
+	defer s.identityMu.Unlock()
+	return s.identity.Linked
+}
+
 // recordLinked ties the directory to its mesh before any entry can cross.
 func (s *Sidecar) recordLinked() {
 	s.identityMu.Lock()

@@ -410,6 +410,10 @@ func (s *Sidecar) leave() {
 			s.log.Info().Strs("seen_by", written.SeenBy).Msg("left the mesh")
 			return
 		}
+		if !s.hasLinked() {
+			s.log.Warn().Msg("no peer has this runtime's last entries, or any others: it never linked")
+			return
+		}
 		select {
 		case <-time.After(pause):
 		case <-s.loop.done:
