@@ -17,6 +17,8 @@ const (
 	mostBriefingBytes = 2500
 	// mostPathsNamed is how many of one worker's paths a briefing names.
 	mostPathsNamed = 5
+	// mostClaimsRead keeps a start quick in a large mesh. Beyond it, claims are only counted.
+	mostClaimsRead = 100
 )
 
 // worker is another session, as a briefing tells of it.
@@ -29,7 +31,7 @@ type worker struct {
 func (g *Guard) Briefing(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, AnswerTimeout)
 	defer cancel()
-	state, err := g.Mesh.State(ctx, proto.StateRequest{})
+	state, err := g.Mesh.State(ctx, proto.StateRequest{Limit: mostClaimsRead})
 	if err != nil {
 		return "", err
 	}
@@ -58,9 +60,13 @@ func (g *Guard) Briefing(ctx context.Context) (string, error) {
 		}
 	}
 	for _, s := range sessions.Sessions {
-		if byAddress[s.Address()] != nil || s.Task != "" && time.Since(s.LastActive) < proto.DefaultTTL {
+		unread := state.Next != "" && s.Claims > 0
+		if byAddress[s.Address()] != nil || unread || s.Task != "" && time.Since(s.LastActive) < proto.DefaultTTL {
 			w := at(s.Address())
 			w.Host, w.Branch, w.Task = s.Host, s.Branch, cmp.Or(s.Task, w.Task)
+			if unread {
+				w.Claims = s.Claims
+			}
 		}
 	}
 	workers = slices.DeleteFunc(workers, func(w *worker) bool { return w.Runtime == state.Runtime && w.Session.Session == g.Session })
@@ -91,6 +97,9 @@ func (w *worker) line() string {
 		if part[1] != "" {
 			line += " " + part[0] + " " + quoted(part[1])
 		}
+	}
+	if len(w.paths) == 0 && w.Claims > 0 {
+		return fmt.Sprintf("%s has claims (%d)\n", line, w.Claims)
 	}
 	var paths []string
 	for _, path := range w.paths[:min(len(w.paths), mostPathsNamed)] {

@@ -45,6 +45,7 @@ var rows = []row{
 	{"idle", "memory after minutes of idling", idleRow},
 	{"large", "100,000 live claims: time, memory and checkpoints", largeRow},
 	{"command", "meshd check as a whole process", commandRow},
+	{"hooks", "an agent's hooks in a repository of 50,000 files", hooksRow},
 	{"history", "start-up after 1,000,000 events", historyRow},
 	{"spread", "clients spread over 3 runtimes", spreadRow},
 	{"kv", "against NATS KV", kvRow},
