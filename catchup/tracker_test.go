@@ -150,6 +150,26 @@ func TestAnAckWaitsForTheEventsDecidedWithoutTheEntry(t *testing.T) {
 	}
 }
 
+// A copy of b's directory runs too, and its ack overtakes a beat in which b shows a new epoch.
+func TestAnOvertakenBeatStillOffersItsJournal(t *testing.T) {
+	old := journalOf("b", 1, "")[0]
+	s := newScene(proto.KnownFeatures, at(old))
+	s.run(old)
+	s.flush(0)
+	newer := at(old)
+	newer.Mark.Epoch++
+	for _, beat := range []proto.Beat{
+		{Count: 9, To: "a", Report: proto.Marshal(&proto.Report{Marks: proto.List[proto.Position]{at(old)}})},
+		{Count: 8, Report: proto.Marshal(&proto.Report{Marks: proto.List[proto.Position]{newer}})},
+	} {
+		beat.Runtime, beat.Key = "b", old.Key
+		s.Receive(toB, &proto.Frame{Beats: proto.List[proto.Beat]{&beat}})
+	}
+	if offered := s.links[0].has["b"]; offered != newer.Mark {
+		t.Errorf("b's journal is taken to reach %v, want %v", offered, newer.Mark)
+	}
+}
+
 func TestBeatsCarryTheRelease(t *testing.T) {
 	head := at(journalOf("b", 1, "")[0])
 	s := newScene(proto.KnownFeatures, head)

@@ -37,8 +37,8 @@ func (n *Node) forget(call *answer.Call, req *proto.ForgetRequest) *proto.Error 
 		n.journal.Emit(&proto.Event{Kind: proto.RuntimeForgotten, Runtime: r.Name, Mark: new(r.Known)})
 	}
 	n.journal.WhenStored(func(err *proto.Error) {
-		// The operator has said that there is nobody left to confirm a return.
-		if err == nil && n.journal.Queued.Header().Returning && n.peers.Alone() {
+		// The operator has said that there is nobody left to confirm this runtime.
+		if err == nil && n.peers.Alone() && (n.journal.Queued.Header().Returning || n.rounds.Joining() && !n.rounds.NeverLinked) {
 			n.enter()
 		}
 	})

@@ -126,9 +126,10 @@ func (ro *Roster) Absent(name string) bool {
 	return r == nil || !r.IsMember() || r.Away()
 }
 
-// Tidy takes the runtimes that need no more attention out of [Roster.Present].
+// Tidy takes the runtimes that need no more attention out of [Roster.Present]. One
+// that was heard just now stays even without a link: it is heard again when that returns.
 func (ro *Roster) Tidy() {
-	ro.present = slices.DeleteFunc(ro.present, func(r *Runtime) bool { return !r.Matters() })
+	ro.present = slices.DeleteFunc(ro.present, func(r *Runtime) bool { return !r.Matters() && ro.Now.Mono >= r.awayAt })
 }
 
 func (ro *Roster) include(r *Runtime) {
