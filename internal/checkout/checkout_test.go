@@ -141,7 +141,7 @@ func TestNamesInASubmoduleGoBothWays(t *testing.T) {
 	t.Parallel()
 	s := newSandbox(t, `git clone -q app lib; git -C app submodule -q add ../lib vendor/lib`)
 	f, _ := Locate(s.path("app"), "vendor/lib/src/a.go")
-	if f.Repo != s.path("app/vendor/lib") || f.InRepo() != "src/a.go" || f.FromRepo("src/a.go") != f.Name || f.InGitDir() {
+	if f.Name != "vendor/lib/src/a.go" || f.Repo != s.path("app/vendor/lib") || f.InRepo() != "src/a.go" || f.FromRepo("src/a.go") != f.Name || f.InGitDir() {
 		t.Errorf("%+v is %s in %s", f, f.InRepo(), f.Repo)
 	}
 	if f, _ := Locate(s.path("app"), ".git/modules/vendor/lib/config"); !f.InGitDir() {
