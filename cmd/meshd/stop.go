@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meshd/meshd/client"
+	"github.com/meshd/meshd/internal/checkout"
 	"github.com/meshd/meshd/internal/datadir"
 )
 
@@ -117,7 +118,7 @@ func mayHold(pid int, dir string) bool {
 		return pid > 0
 	}
 	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-	dir = realPath(dir)
+	dir = checkout.RealPath(dir)
 	return slices.ContainsFunc(files, func(file string) bool {
 		target, err := os.Readlink(file)
 		return err == nil && filepath.Dir(target) == dir

@@ -30,7 +30,3 @@ func (a *app) scopes(paths ...string) ([]string, error) {
 	}
 	return scopes, nil
 }
-
-const fromRoot = checkout.FromRoot
-
-var below, realPath = checkout.Below, checkout.RealPath

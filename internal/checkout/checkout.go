@@ -21,9 +21,6 @@ import (
 	"github.com/meshd/meshd/internal/datadir"
 )
 
-// dataDirName is the data directory's name in git's common directory.
-const dataDirName = "meshd"
-
 // Checkout is one worktree of a clone, with its submodules. Its paths are
 // absolute and have no symbolic links.
 type Checkout struct {
@@ -66,14 +63,14 @@ func DataDir(dir string) (string, error) {
 	}
 	for at := range upFrom(RealPath(dir)) {
 		if exists(filepath.Join(at, "HEAD")) && exists(filepath.Join(at, "objects")) && exists(filepath.Join(at, "refs")) {
-			return filepath.Join(at, dataDirName), nil
+			return filepath.Join(at, datadir.Name), nil
 		}
 	}
-	return datadir.Default(dir)
+	return datadir.OfUser()
 }
 
 // DataDir returns the default data directory, which all worktrees of a clone share.
-func (c *Checkout) DataDir() string { return filepath.Join(c.CommonDir, dataDirName) }
+func (c *Checkout) DataDir() string { return filepath.Join(c.CommonDir, datadir.Name) }
 
 // SameClone reports whether c and o are worktrees of one clone.
 func (c *Checkout) SameClone(o *Checkout) bool { return sameFile(c.CommonDir, o.CommonDir) }

@@ -75,10 +75,11 @@ func TestEveryShapeOfCheckout(t *testing.T) {
 	const submodule = `git clone -q app lib; git -C app submodule -q add ../lib vendor/lib; git -C app commit -qm lib; `
 	for shape, c := range map[string]struct{ script, from, file, root, name, data, branch string }{
 		"a clone":           {``, "app/src", "new/b.go", "app", "src/new/b.go", "app/.git/meshd", "main"},
+		"a stray .git":      {`mkdir app/src/.git`, "app/src", "a.go", "app", "src/a.go", "app/.git/meshd", "main"},
 		"a link to a clone": {`ln -s app/src link`, "link", "a.go", "app", "src/a.go", "app/.git/meshd", "main"},
 		"a linked worktree": {`git -C app worktree add -qb fix/x ../wt`, "wt", "src/a.go", "wt", "src/a.go", "app/.git/meshd", "fix/x"},
 		"a nested worktree": {`git -C app worktree add -q --detach .claude/wt`, "app/.claude/wt", "src/a.go", "app/.claude/wt", "src/a.go", "app/.git/meshd", ""},
-		"relative worktree paths": {`git -C app worktree add -q ../wt; echo 'gitdir: ../app/.git/worktrees/wt' >wt/.git; echo ../../../../wt/.git >app/.git/worktrees/wt/gitdir`,
+		"relative worktree paths": {`git -C app worktree add -q ../wt; printf 'gitdir: ../app/.git/worktrees/wt\r\n' >wt/.git; echo ../../../../wt/.git >app/.git/worktrees/wt/gitdir`,
 			"wt/src", "a.go", "wt", "src/a.go", "app/.git/meshd", "wt"},
 		"a bare repository": {`git clone -q --bare app bare.git; git -C bare.git worktree add -q ../wt`, "wt", "src/a.go", "wt", "src/a.go", "bare.git/meshd", "wt"},
 		"a bare repository beside its worktrees": {`git clone -q --bare app p/.bare; echo 'gitdir: ./.bare' >p/.git; git -C p worktree add -q main`,
@@ -135,6 +136,14 @@ func TestTheEnvironmentOfAGitHook(t *testing.T) {
 	t.Setenv("GIT_WORK_TREE", ".")
 	s.agree("home/sub", "a", "home", "sub/a", "dots.git/meshd", "main")
 	s.agree("app", "a", "app", "a", "app/.git/meshd", "main")
+}
+
+func TestOutsideACheckoutTheUsersDirectoryIsUsed(t *testing.T) {
+	s := newSandbox(t, `mkdir stale; echo 'gitdir: gone' >stale/.git`)
+	t.Setenv("XDG_STATE_HOME", s.path("state"))
+	if dir, err := DataDir(s.path("stale")); dir != s.path("state/meshd") {
+		t.Errorf("got %s, %v", dir, err)
+	}
 }
 
 func TestNamesInASubmoduleGoBothWays(t *testing.T) {
