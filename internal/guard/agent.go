@@ -174,7 +174,9 @@ func (g *Guard) ownClaims(ctx context.Context) (own []proto.Claim, others bool, 
 // edited, and records what it works on. It returns those of the sessions that may be owed messages.
 func (a *Agent) Renew(ctx context.Context) (owed []string, err error) {
 	p, _, _ := a.Book.read() // whoever writes to the book reports that it cannot be read
-	sessions := p.sessionsOf(a.ID, a.Session)
+	// A subagent also renews for its parent, which waits for it. It does not read the parent's mail.
+	mine := p.sessionsOf(a.ID, []string{a.Session})
+	sessions := p.sessionsOf(a.ID.main(), slices.Clone(mine))
 	ctx, cancel := context.WithTimeout(ctx, editTimeout)
 	defer cancel()
 	for _, session := range sessions {
@@ -189,19 +191,17 @@ func (a *Agent) Renew(ctx context.Context) (owed []string, err error) {
 		if err != nil {
 			return owed, err
 		}
-		if reply.Pending > 0 {
+		if reply.Pending > 0 && slices.Contains(mine, session) {
 			owed = append(owed, session)
 		}
 	}
 	return owed, nil
 }
 
-// sessionsOf returns home, and the other sessions in which an agent has claims, or the one
-// that waits for it to finish.
-func (p *pages) sessionsOf(id AgentID, home string) []string {
-	sessions := []string{home}
+// sessionsOf adds to sessions the others in which an agent has claims.
+func (p *pages) sessionsOf(id AgentID, sessions []string) []string {
 	for _, c := range p.Claims {
-		if slices.ContainsFunc(c.Users, id.within) && !slices.Contains(sessions, c.Session) {
+		if slices.Contains(c.Users, id) && !slices.Contains(sessions, c.Session) {
 			sessions = append(sessions, c.Session)
 		}
 	}

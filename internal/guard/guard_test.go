@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/meshd/meshd/claims"
+	"github.com/meshd/meshd/client"
 	"github.com/meshd/meshd/fold"
 	"github.com/meshd/meshd/internal/checkout"
 	"github.com/meshd/meshd/proto"
@@ -166,6 +167,33 @@ func TestAWildcardForOtherFilesDoesNotLeaveAnEditUnclaimed(t *testing.T) {
 	mesh = &board{claims: []proto.Claim{claimOf("here/first", proto.Held, mesh.claimed[0])}}
 	if blocks, err := edit(t, mesh, "Makefile"); len(blocks) != 1 || err != nil {
 		t.Fatalf("a second editor got %v, %v", blocks, err)
+	}
+}
+
+// firstRelease is a sidecar that has no operations on sessions.
+type firstRelease struct{ *board }
+
+func (firstRelease) Touch(context.Context, proto.TouchRequest) (*proto.TouchReply, error) {
+	return nil, client.ErrNoSidecar
+}
+
+func (firstRelease) Sessions(context.Context, proto.SessionsRequest) (*proto.SessionsReply, error) {
+	return nil, client.ErrNoSidecar
+}
+
+func (f firstRelease) State(_ context.Context, req proto.StateRequest) (*proto.StateReply, error) {
+	claims := slices.DeleteFunc(slices.Clone(f.claims), func(c proto.Claim) bool { return req.Session != "" && c.Session != req.Session })
+	return &proto.StateReply{Runtime: "here", Claims: claims}, nil
+}
+
+func TestASidecarOfTheFirstReleaseStillRenewsAndBriefs(t *testing.T) {
+	mesh := firstRelease{&board{claims: []proto.Claim{claimOf("here/me", proto.Held, "src"), claimOf("there/you", proto.Held, "docs")}}}
+	agent := Agent{Guard: &Guard{Mesh: mesh, Session: "me", Book: BookIn(t.TempDir())}, ID: NewAgentID("a", "")}
+	if owed, err := agent.Renew(t.Context()); err != nil || !slices.Equal(owed, []string{"me"}) || !slices.Equal(mesh.renewed, []string{"src"}) {
+		t.Errorf("got %v, %v, and renewed %v", owed, err, mesh.renewed)
+	}
+	if text, err := agent.Briefing(t.Context()); err != nil || !strings.HasSuffix(text, ".\n- there/you holds \"docs\"\n") {
+		t.Errorf("got %q, %v", text, err)
 	}
 }
 

@@ -90,7 +90,7 @@ func (a *Agent) Mail(ctx context.Context, sessions []string) (mail Mail, err err
 					lines.WriteString(line)
 				}
 				mail.shown = append(mail.shown, m.ID)
-				if whole && !p.awaited(a.ID, session, m.ID) {
+				if whole && !a.awaited(&p, session, m.ID) {
 					put(&mail.done, session, append(mail.done[session], m.ID))
 				}
 			}
@@ -128,15 +128,18 @@ func (a *agentRecord) hasSeen(message string) bool {
 	return a != nil && slices.Contains(a.Shown, message)
 }
 
-// awaited reports whether a message to a session must stay owed for another agent than
-// reader: for its parent, or for one that is at work under a claim of that session.
-func (p *pages) awaited(reader AgentID, session, message string) bool {
+// awaited reports whether a message to a session must stay owed for another agent: for the
+// reader's parent, for one in a worktree that the reader only visits, or for one that is at
+// work under a claim of that session.
+func (a *Agent) awaited(p *pages, session, message string) bool {
 	waits := func(id AgentID) bool {
 		agent := p.Agents[id]
-		return id != reader && agent != nil && !agent.hasSeen(message) && (id == reader.main() || time.Since(agent.Active) < proto.DefaultTTL)
+		return id != a.ID && agent != nil && !agent.hasSeen(message) && (id == a.ID.main() || time.Since(agent.Active) < proto.DefaultTTL)
 	}
-	if waits(reader.main()) && p.Agents[reader.main()].Session == session {
-		return true
+	for id, agent := range p.Agents {
+		if agent.Session == session && (id == a.ID.main() || session != a.Session) && waits(id) {
+			return true
+		}
 	}
 	for _, c := range p.Claims {
 		if c.Session == session && slices.ContainsFunc(c.Users, waits) {

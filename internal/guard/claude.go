@@ -1,6 +1,0 @@
-package guard
-
-const (
-	preToolUse = "PreToolUse"
-	editTools  = "Edit|MultiEdit|Write|NotebookEdit"
-)
