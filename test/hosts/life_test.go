@@ -75,45 +75,62 @@ func (a *agent) mustBeDenied(d *driver, dir string) {
 
 func TestAnAgentCoordinatesFromItsStartToItsEnd(t *testing.T) {
 	t.Parallel()
-	forEachHost(t, func(t *testing.T, d *driver) {
-		w := newWorld(t)
-		w.configure(d)
-		w.initFor(d.Name)
+	forEachHost(t, liveALife)
+}
 
-		a := w.start(d, w.tree)
-		a.mustSee("held.txt") // in its briefing
-		a.mustBeDenied(d, w.tree)
-		a.mustWrite(d, filepath.Join(w.tree, "free.txt"))
-		w.waitHeld("free.txt", "held.txt")
+// With its newer models, Codex offers one tool, which runs a script that calls the others.
+func TestCodexCoordinatesFromAScriptToo(t *testing.T) {
+	t.Parallel()
+	need(t, hosts.Codex)
+	script := func(tool string, input any) toolCall {
+		return toolCall{name: "exec", text: fmt.Sprintf("text(await tools.%s(%s))", tool, toJSON(input))}
+	}
+	d := *codex
+	d.args = append(slices.Clone(d.args), "--model", "gpt-6-sol")
+	d.write = func(path string) toolCall { return script("apply_patch", codex.write(path).text) }
+	d.shell = func(command string) toolCall { return script("exec_command", codex.shell(command).args) }
+	d.mcp = func(tool string, args object) toolCall { return script("mcp__meshd__"+tool, args) }
+	liveALife(t, &d)
+}
 
-		w.meshd("send", "--to-holder", "free.txt", message)
-		a.do(d.shell("true"))
-		a.mustSee(message)
+func liveALife(t *testing.T, d *driver) {
+	w := newWorld(t)
+	w.configure(d)
+	w.initFor(d.Name)
 
-		a.do(d.mcp("mesh_claim", object{"paths": []string{"planned.txt"}}))
+	a := w.start(d, w.tree)
+	a.mustSee("held.txt") // in its briefing
+	a.mustBeDenied(d, w.tree)
+	a.mustWrite(d, filepath.Join(w.tree, "free.txt"))
+	w.waitHeld("free.txt", "held.txt")
+
+	w.meshd("send", "--to-holder", "free.txt", message)
+	a.do(d.shell("true"))
+	a.mustSee(message)
+
+	a.do(d.mcp("mesh_claim", object{"paths": []string{"planned.txt"}}))
+	w.waitHeld("free.txt", "held.txt", "planned.txt")
+	a.mustWrite(d, filepath.Join(w.tree, "planned.txt"))
+	if n := strings.Count(a.turn.body, message); n != 1 {
+		a.failf("the model was given the message %d times", n)
+	}
+
+	before := strings.Count(a.turn.body, rivalNote)
+	a.do(d.shell("echo new > held.txt"))
+	if strings.Count(a.turn.body, rivalNote) == before {
+		a.failf("the model was not told that its command changed a held file")
+	}
+
+	if d.subagent.name != "" {
+		a.do(d.subagent)
+		a.mustWrite(d, filepath.Join(w.tree, "helped.txt"))
+		w.waitHeld("free.txt", "held.txt", "helped.txt", "planned.txt")
+		a.do(toolCall{})
 		w.waitHeld("free.txt", "held.txt", "planned.txt")
-		a.mustWrite(d, filepath.Join(w.tree, "planned.txt"))
-		if n := strings.Count(a.turn.body, message); n != 1 {
-			a.failf("the model was given the message %d times", n)
-		}
+	}
 
-		before := strings.Count(a.turn.body, rivalNote)
-		a.do(d.shell("echo new > held.txt"))
-		if strings.Count(a.turn.body, rivalNote) == before {
-			a.failf("the model was not told that its command changed a held file")
-		}
-
-		if d.subagent.name != "" {
-			a.do(d.subagent)
-			a.mustWrite(d, filepath.Join(w.tree, "helped.txt"))
-			w.waitHeld("free.txt", "held.txt", "helped.txt", "planned.txt")
-			a.do(toolCall{})
-			w.waitHeld("free.txt", "held.txt", "planned.txt")
-		}
-
-		a.finish()
-		w.waitHeld("held.txt")
-	})
+	a.finish()
+	w.waitHeld("held.txt")
 }
 
 // Claude Code's MCP server stays in the directory where the agent started.

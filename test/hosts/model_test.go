@@ -3,6 +3,7 @@
 package hosts
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -54,13 +55,12 @@ func serveModel(t *testing.T) (url string, requests <-chan request) {
 			}
 		}
 		body, err := io.ReadAll(r.Body)
-		var offered struct{ Tools []json.RawMessage }
-		if stream == nil || err != nil || json.Unmarshal(body, &offered) != nil {
+		if stream == nil || err != nil {
 			http.NotFound(w, r)
 			return
 		}
 		var call toolCall
-		if len(offered.Tools) > 0 {
+		if bytes.Contains(body, []byte(`"tools":[{`)) {
 			turn := request{string(body), make(chan toolCall, 1)}
 			select {
 			case turns <- turn:

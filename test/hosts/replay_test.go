@@ -30,8 +30,11 @@ func TestRecordedInputIsAnswered(t *testing.T) {
 				return harness.Run(t, cmd).Want(t, 0).Stdout
 			}
 
-			// Most hosts run the hook in all of the user's repositories.
+			// All but Claude Code run the hook in each of the user's repositories.
 			for _, input := range inputs[:3] {
+				if host == hosts.Claude {
+					break
+				}
 				if output := hook(strings.ReplaceAll(input, w.tree, w.main), "hook", host.Name); strings.Trim(output, "{}\n") != "" || exists(w.dataDir()) {
 					t.Fatalf("before meshd init, the hook answers %q or makes a data directory", output)
 				}
@@ -45,12 +48,13 @@ func TestRecordedInputIsAnswered(t *testing.T) {
 				if call.Moment != hosts.BeforeTool || len(call.Files) == 0 {
 					continue
 				}
-				outputs := []string{output}
-				if held := filepath.Base(call.Files[0]) == "held.txt"; !held {
+				if filepath.Base(call.Files[0]) == "free.txt" {
 					w.waitHeld("free.txt", "held.txt")
 					w.meshd("send", "--to-holder", "free.txt", message)
 					continue
-				} else if host != hosts.OpenCode {
+				}
+				outputs := []string{output}
+				if host != hosts.OpenCode { // which has no hooks of Claude Code's kind
 					outputs = append(outputs, hook(inputs[i], "guard", "edit"))
 				}
 				for _, output := range outputs {
