@@ -57,12 +57,6 @@ func (m *Member) confirm() {
 	})
 }
 
-// holdAck notes that m's journal was folded further when our last event was stamp.
-func (t *Tracker) holdAck(m *Member, stamp proto.Stamp) {
-	m.held = append(m.held[:min(len(m.held), maxPendingAcks-1)], heldAck{m.r.Folded, stamp})
-	t.releaseAcks(m)
-}
-
 func (t *Tracker) releaseAcks(m *Member) {
 	free := 0
 	for ; free < len(m.held) && m.held[free].stamp <= t.own.stamp; free++ {

@@ -2,6 +2,7 @@ package catchup
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"slices"
 	"time"
@@ -52,13 +53,13 @@ func (b *beats) next() time.Duration {
 
 // lastBeats is what the latest beats of one member were.
 type lastBeats struct {
-	// count is the highest count of any of its beats, acks included. Latest is its
-	// last beat to everyone, and previous the count of the one before. They are kept
-	// apart because such a beat must be passed on even if an ack has overtaken it.
-	count    uint64
+	// count is the highest count of any of its beats, acks included.
+	count uint64
+	// latest is its last beat to everyone, which must be passed on even if an ack has
+	// overtaken it, and previous is the count of the one before.
 	latest   *proto.Beat
 	previous uint64
-	// neighbours are the runtimes that it sent latest to itself.
+	// neighbours are the runtimes that got latest straight from it.
 	neighbours []string
 }
 
@@ -96,7 +97,7 @@ func (t *Tracker) introduce(l *link) {
 			bundle = append(bundle, &beat)
 		}
 	}
-	t.sendBundle(bundle, l.id)
+	t.out.sendBundle(bundle, l.id)
 	t.beatSoon()
 }
 
@@ -156,7 +157,7 @@ func (t *Tracker) takeOwnBeat(b *proto.Beat) {
 		t.beatSoon()
 	}
 	if report, err := proto.DecodeReport(b.Report); err == nil {
-		t.compareTwin(report.Marks)
+		t.own.compareTwin(report.Marks)
 	}
 }
 
@@ -165,7 +166,7 @@ func (t *Tracker) takeOwnBeat(b *proto.Beat) {
 func (t *Tracker) correctCount(m *Member, from *link, b *proto.Beat) {
 	latest := m.lastBeats.latest
 	if b.To == "" && (from.peer == m.name || !m.r.Heard()) && !bytes.Equal(b.Report, latest.Report) {
-		t.sendBundle([]*proto.Beat{latest}, from.id)
+		t.out.sendBundle([]*proto.Beat{latest}, from.id)
 		if report, err := proto.DecodeReport(b.Report); err == nil {
 			t.offerHead(from, m, report)
 		}
@@ -259,10 +260,10 @@ func (m *Member) noteRoute(l *link, b *proto.Beat) {
 
 // route returns the link that leads to m in the fewest hops, or nil. Among
 // equals it keeps to the one that m's journal is followed over.
-func (t *Tracker) route(m *Member) *link {
+func (ls links) route(m *Member) *link {
 	// Of two links to one runtime the newer is taken: the older may be to a
 	// process that has gone.
-	for _, l := range slices.Backward(t.links) {
+	for _, l := range slices.Backward(ls) {
 		if l.peer == m.name {
 			return l
 		}
@@ -277,24 +278,19 @@ func (t *Tracker) route(m *Member) *link {
 }
 
 // toward returns the link on which to send m an ack, or nil.
-func (t *Tracker) toward(m *Member) *link {
-	if l := t.route(m); l != nil {
-		return l
-	}
-	return m.intake.source
-}
+func (ls links) toward(m *Member) *link { return cmp.Or(ls.route(m), m.intake.source) }
 
 func (t *Tracker) forwardAck(from *link, b *proto.Beat) {
 	m := t.members[b.To]
 	if m == nil || b.Hops >= maxHops {
 		return
 	}
-	if l := t.toward(m); l != nil && l != from {
+	if l := t.links.toward(m); l != nil && l != from {
 		onward := *b
 		onward.Hops++
 		l.outbox.Beats = append(l.outbox.Beats, &onward)
 		if len(l.outbox.Beats)*len(b.Report) > maxBundleBytes {
-			t.sendBundle(l.outbox.Beats, l.id)
+			t.out.sendBundle(l.outbox.Beats, l.id)
 			l.outbox.Beats = nil
 		}
 	}
@@ -311,13 +307,13 @@ func (t *Tracker) sendBeats() {
 			continue
 		}
 		m.ackDue = false
-		if l := t.toward(m); l != nil && m.r.Heard() {
+		if l := t.links.toward(m); l != nil && m.r.Heard() {
 			if ack == nil {
 				ack = t.newBeat(&proto.Report{})
 			}
 			directed := *ack
 			directed.To = m.name
-			t.sendBundle([]*proto.Beat{&directed}, l.id)
+			t.out.sendBundle([]*proto.Beat{&directed}, l.id)
 		}
 	}
 	if len(q.relays) > 0 && t.now.Mono >= q.relayAt {
@@ -345,7 +341,7 @@ func (t *Tracker) beatToEveryone() {
 	}
 	beat := t.newBeat(report)
 	beat.Urgent = urgent
-	t.sendBundle([]*proto.Beat{beat}, ids...)
+	t.out.sendBundle([]*proto.Beat{beat}, ids...)
 }
 
 func (t *Tracker) newBeat(report *proto.Report) *proto.Beat {
@@ -379,19 +375,19 @@ func (t *Tracker) relay() {
 		g.links = append(g.links, l.id)
 	}
 	for _, g := range groups {
-		t.sendBundle(g.beats, g.links...)
+		t.out.sendBundle(g.beats, g.links...)
 	}
 	t.beats.relays = nil
 }
 
 // sendBundle sends beats in as few frames as hold them.
-func (t *Tracker) sendBundle(bundle []*proto.Beat, links ...proto.LinkID) {
+func (o *Output) sendBundle(bundle []*proto.Beat, to ...proto.LinkID) {
 	for len(bundle) > 0 {
 		n, size := 0, 0
 		for ; n < len(bundle) && size < maxBundleBytes; n++ {
 			size += len(bundle[n].Report)
 		}
-		t.send(&proto.Frame{Beats: bundle[:n:n]}, links...)
+		o.send(&proto.Frame{Beats: bundle[:n:n]}, to...)
 		bundle = bundle[n:]
 	}
 }

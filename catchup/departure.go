@@ -30,7 +30,7 @@ type departedSent struct {
 // known to go further.
 func (t *Tracker) Depart(name string, d proto.Departure) {
 	if name == t.Name {
-		t.compareOwn(&proto.Position{Runtime: name, Key: t.own.position.Key, Departure: &d})
+		t.own.compare(&proto.Position{Runtime: name, Key: t.own.position.Key, Departure: &d})
 		return
 	}
 	t.Expect(name)
@@ -42,7 +42,7 @@ func (t *Tracker) depart(m *Member, d proto.Departure) {
 		return
 	}
 	if m.r.Departure.Spent && m.r.Folded.Bare && !m.intake.busy() {
-		t.keepMarkOnly(m, m.r.Departure.Mark)
+		m.keepMarkOnly(m.r.Departure.Mark)
 	}
 	t.departuresChanged()
 }
@@ -76,7 +76,7 @@ func (t *Tracker) survives(m *Member, mark proto.Mark) bool {
 }
 
 // keepMarkOnly keeps nothing of m's journal but its last mark.
-func (t *Tracker) keepMarkOnly(m *Member, last proto.Mark) {
+func (m *Member) keepMarkOnly(last proto.Mark) {
 	m.r.KeepMarkOnly(last)
 	m.acked, m.held = m.r.Folded, nil
 	m.intake = intake{source: m.intake.source}
@@ -89,14 +89,14 @@ func (t *Tracker) departuresChanged() {
 
 // Exhausted reports whether m has departed, and all of its journal that can be
 // had is folded. Its last entries may have gone down with it.
-func (t *Tracker) Exhausted(m *Member) bool { return m.r.Exhausted(t.fetching(m)) }
+func (t *Tracker) Exhausted(m *Member) bool { return m.r.Exhausted(m.fetching(t.links)) }
 
-func (t *Tracker) fetching(m *Member) bool { return m.intake.busy() || len(t.ahead(m)) > 0 }
+func (m *Member) fetching(ls links) bool { return m.intake.busy() || len(ls.ahead(m)) > 0 }
 
 // Retired returns the runtimes whose replicas have been kept for long enough.
 func (t *Tracker) Retired(retention time.Duration) (retired []*Member) {
 	for _, m := range t.members {
-		if !m.r.Folded.Bare && !m.intake.busy() && m.r.Retired(retention, t.fetching(m)) {
+		if !m.r.Folded.Bare && !m.intake.busy() && m.r.Retired(retention, m.fetching(t.links)) {
 			retired = append(retired, m)
 		}
 	}
@@ -107,7 +107,7 @@ func (t *Tracker) Retired(retention time.Duration) (retired []*Member) {
 // Drop deletes a retired runtime's replica. Its last mark stays, so that a stale
 // peer cannot bring the journal back.
 func (t *Tracker) Drop(m *Member) {
-	t.keepMarkOnly(m, m.r.Retire())
+	m.keepMarkOnly(m.r.Retire())
 	m.intake.store = &Store{Runtime: m.name, Op: Drop}
 	t.activate(m)
 	t.departuresChanged()
@@ -137,7 +137,7 @@ func (t *Tracker) departedPositions() (positions proto.List[proto.Position]) {
 	}
 	for _, m := range t.Runtimes() {
 		if m.r.Departure != nil {
-			positions = append(positions, t.position(m))
+			positions = append(positions, m.position())
 		}
 	}
 	return positions

@@ -15,8 +15,8 @@ type feed struct {
 	// end is the count of the link's window after the last bytes of this journal.
 	end uint64
 
-	// A follower that is not paced was last sent the run after loadedAfter, which
-	// even the thinnest link has carried by crossedAt.
+	// These two are for a follower that is not paced. The last run that it was sent
+	// begins after loadedAfter, and has crossed even the thinnest link by crossedAt.
 	loadedAfter proto.Mark
 	crossedAt   time.Duration
 }
@@ -57,7 +57,7 @@ func (t *Tracker) takeFollow(l *link, follow *proto.Follow) {
 	case f == nil:
 		f = new(feed)
 		l.feeds[follow.Runtime] = f
-	case t.onItsWay(l, f, follow):
+	case l.onItsWay(f, follow, t.now.Mono):
 		return
 	}
 	l.paced = follow.Paced
@@ -70,9 +70,9 @@ func (t *Tracker) takeFollow(l *link, follow *proto.Follow) {
 
 // onItsWay reports whether a follower asks for what has not had time to arrive.
 // Sending that again would only make a slow link slower.
-func (t *Tracker) onItsWay(l *link, f *feed, follow *proto.Follow) bool {
+func (l *link) onItsWay(f *feed, follow *proto.Follow, now time.Duration) bool {
 	if !follow.Paced {
-		return follow.After == f.loadedAfter && t.now.Mono < f.crossedAt
+		return follow.After == f.loadedAfter && now < f.crossedAt
 	}
 	return follow.Again && (!f.queue.empty() || l.window.awaits(f.end))
 }
@@ -93,7 +93,7 @@ func (t *Tracker) resume(l *link, runtime string, f *feed) {
 // Loaded takes the result of a [Load]. One that failed has no entries, and is
 // left to the follower to ask for again.
 func (t *Tracker) Loaded(load Load, entries [][]byte) {
-	l := t.link(load.Link)
+	l := t.links.get(load.Link)
 	if l == nil {
 		return
 	}
@@ -117,7 +117,7 @@ func (t *Tracker) Loaded(load Load, entries [][]byte) {
 	if l.paced {
 		l.enqueue(f, run)
 	} else {
-		t.send(&proto.Frame{Run: run}, l.id)
+		t.out.send(&proto.Frame{Run: run}, l.id)
 		f.loadedAfter, f.crossedAt = load.After, t.now.Mono+crossingTime(runBytes(entries))
 	}
 	f.sent, f.state = last, waiting
@@ -142,8 +142,8 @@ func upTo(head proto.Mark, entries [][]byte) ([][]byte, proto.Mark) {
 	return nil, proto.Mark{}
 }
 
-// push sends entries that were just stored to the followers that are waiting
-// for exactly those, and has the others' read.
+// push sends entries that were just stored to the followers that lack only those.
+// For the others, it has the missing entries read from the stream.
 func (t *Tracker) push(runtime string, entries []*proto.Sealed) {
 	if len(t.links) == 0 {
 		return
@@ -159,14 +159,14 @@ func (t *Tracker) push(runtime string, entries []*proto.Sealed) {
 		case f == nil || f.state != pushing:
 		case !entries[0].Follows(f.sent) || !f.queue.hasRoom(len(entries), bytes):
 			t.resume(l, runtime, f)
-		case t.sendsAtOnce(l, f, bytes):
+		case l.sendsAtOnce(f, bytes, t.now.Mono, len(t.links)):
 			f.sent, level = last, append(level, l.id)
 		default:
 			f.sent = last
 			l.enqueue(f, run)
 		}
 	}
-	t.send(&proto.Frame{Run: run}, level...)
+	t.out.send(&proto.Frame{Run: run}, level...)
 }
 
 func runBytes(entries [][]byte) (n int) {

@@ -35,13 +35,13 @@ func (m *Member) lacks(mark proto.Mark) bool {
 }
 
 // ahead returns the links whose peers have more of m's journal.
-func (t *Tracker) ahead(m *Member) (links []*link) {
-	for _, l := range t.links {
+func (ls links) ahead(m *Member) (ahead links) {
+	for _, l := range ls {
 		if m.lacks(l.has[m.name]) {
-			links = append(links, l)
+			ahead = append(ahead, l)
 		}
 	}
-	return links
+	return ahead
 }
 
 // chooseSources gives each journal its one source, so that an entry crosses into this
@@ -50,15 +50,19 @@ func (t *Tracker) ahead(m *Member) (links []*link) {
 func (t *Tracker) chooseSources() {
 	t.chooseAt = t.now.Mono + proto.BeatInterval
 	t.active = slices.DeleteFunc(t.active, func(m *Member) bool {
-		t.chooseSource(m)
+		m.chooseSource(t.links, t.now.Mono)
+		if m.intake.stallAt != 0 {
+			t.chooseAt = min(t.chooseAt, m.intake.stallAt+m.intake.source.patience)
+		}
 		return !m.r.Matters() && m.intake.source == nil && !m.intake.busy() && len(m.held) == 0
 	})
 	t.peers.Tidy()
 	t.evictDeparted()
 }
 
-func (t *Tracker) chooseSource(m *Member) {
-	in, ahead, nearest := &m.intake, t.ahead(m), t.route(m)
+// chooseSource leaves stallAt set if some neighbour has more of m's journal.
+func (m *Member) chooseSource(ls links, now time.Duration) {
+	in, ahead, nearest := &m.intake, ls.ahead(m), ls.route(m)
 	if len(ahead) == 0 {
 		// Nobody has more, so the next entry comes soonest along the route.
 		in.stallAt, in.stalls = 0, 0
@@ -66,49 +70,49 @@ func (t *Tracker) chooseSource(m *Member) {
 			nearest = nil
 		}
 		if in.source != nearest {
-			t.follow(m, nearest)
+			m.follow(nearest, now)
 		}
 		return
 	}
-	// A copy of a directory may keep its neighbour sending an epoch that is superseded.
+	// With a copied data directory, the source may go on sending an epoch that is superseded.
 	newest := slices.MaxFunc(ahead, func(a, b *link) int { return cmp.Compare(a.has[m.name].Epoch, b.has[m.name].Epoch) })
 	switch {
 	case in.source == nil && slices.Contains(ahead, nearest):
-		t.follow(m, nearest)
+		m.follow(nearest, now)
 	case in.source == nil || newest.has[m.name].Epoch > max(in.source.has[m.name].Epoch, in.tip.Epoch):
-		t.follow(m, newest)
-	case t.stalled(in) && !in.full():
-		t.askNext(m, ahead[(slices.Index(ahead, in.source)+1)%len(ahead)])
+		m.follow(newest, now)
+	case in.stalled(now) && !in.full():
+		m.askNext(ahead[(slices.Index(ahead, in.source)+1)%len(ahead)], now)
 	}
-	if in.stallAt == 0 || t.stalled(in) {
-		in.stallAt = t.now.Mono + in.stallPause()
+	if in.stallAt == 0 || in.stalled(now) {
+		in.stallAt = now + in.stallPause()
 	}
-	t.chooseAt = min(t.chooseAt, in.stallAt+in.source.patience)
 }
 
 func (in *intake) stallPause() time.Duration { return stallAfter << max(0, in.stalls-1) }
 
-func (t *Tracker) stalled(in *intake) bool {
-	return in.stallAt != 0 && t.now.Mono >= in.stallAt+in.source.patience
+func (in *intake) stalled(now time.Duration) bool {
+	return in.stallAt != 0 && now >= in.stallAt+in.source.patience
 }
 
 // askNext turns from a source that has stalled to the next, which may be the same.
-func (t *Tracker) askNext(m *Member, next *link) {
+func (m *Member) askNext(next *link, now time.Duration) {
 	in := &m.intake
 	again := next == in.source
 	if again && !next.paced && (in.stalls == 0 || next.heardAt < in.stallAt-in.stallPause()) {
-		// Such a source sends a run whole, with its beats behind it, and would send it
-		// once more. The run is lost only if something else arrives after the first stall.
+		// A source that is not paced sends a run whole, so it is silent while the run
+		// crosses, and asking again would have it send the run twice. The run is taken
+		// for lost only if something else has arrived since the first stall.
 		in.stalls = max(in.stalls, 1)
 		return
 	}
 	in.stalls = min(in.stalls+1, maxStalls)
-	t.follow(m, next)
+	m.follow(next, now)
 	next.outbox.Follows[len(next.outbox.Follows)-1].Again = again
 }
 
 // follow asks the peer on l, or nobody, for what comes after all that we have.
-func (t *Tracker) follow(m *Member, l *link) {
+func (m *Member) follow(l *link, now time.Duration) {
 	in := &m.intake
 	if old := in.source; old != nil && old != l {
 		old.outbox.Follows = append(old.outbox.Follows, &proto.Follow{Runtime: m.name, Stop: true})
@@ -118,7 +122,7 @@ func (t *Tracker) follow(m *Member, l *link) {
 	}
 	in.source, in.askAgain, in.stallAt = l, false, 0
 	if l != nil {
-		in.askedAt = t.now.Mono
+		in.askedAt = now
 		l.outbox.Follows = append(l.outbox.Follows, &proto.Follow{Runtime: m.name, After: in.tip, Paced: true})
 	}
 }

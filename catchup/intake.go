@@ -89,7 +89,7 @@ func (t *Tracker) takeSlice(from *link, s *proto.Slice) {
 	case s.Offset < have:
 		return
 	case s.Offset > have:
-		t.noteGap(m)
+		m.noteGap(t.now.Mono)
 		return
 	}
 	in.partial.Bytes, in.stallAt, in.stalls = append(in.partial.Bytes, s.Bytes...), 0, 0
@@ -100,9 +100,9 @@ func (t *Tracker) takeSlice(from *link, s *proto.Slice) {
 }
 
 // noteGap has the source asked again, because something that it sent was lost.
-func (t *Tracker) noteGap(m *Member) {
+func (m *Member) noteGap(now time.Duration) {
 	in := &m.intake
-	in.askAgain = in.askAgain || !m.r.Forked && t.now.Mono-in.askedAt >= gapPause
+	in.askAgain = in.askAgain || !m.r.Forked && now-in.askedAt >= gapPause
 }
 
 func (t *Tracker) takeRun(from *link, run *proto.Run) {
@@ -116,7 +116,7 @@ func (t *Tracker) takeRun(from *link, run *proto.Run) {
 		in.askAgain = true
 		return
 	}
-	entries, err := t.verify(m, run)
+	entries, err := m.verify(run, t.Mesh, t.Signer)
 	if err != nil {
 		in.rejection, in.rejected = err.Error(), from.peer
 		return
@@ -130,27 +130,27 @@ func (t *Tracker) takeRun(from *link, run *proto.Run) {
 	}
 	fresh := slices.IndexFunc(entries, func(e *proto.Sealed) bool { return e.Mark().After(in.tip) })
 	if fresh >= 0 && !t.enqueue(m, entries[fresh:], run.Rebase && fresh == 0) {
-		t.noteGap(m)
+		m.noteGap(t.now.Mono)
 		return
 	}
 	in.askAgain, in.moreQueued = in.askAgain || run.More && from == in.source, run.Queued
 }
 
 // verify decodes a run and checks that it is one chain, signed by m.
-func (t *Tracker) verify(m *Member, run *proto.Run) ([]*proto.Sealed, error) {
+func (m *Member) verify(run *proto.Run, mesh proto.MeshID, signer proto.Signer) ([]*proto.Sealed, error) {
 	entries, err := run.Open()
 	if err != nil {
 		return nil, err
 	}
 	for i, e := range entries {
 		switch {
-		case e.Mesh != t.Mesh || e.Runtime != m.name || e.Key != m.r.Key:
+		case e.Mesh != mesh || e.Runtime != m.name || e.Key != m.r.Key:
 			return nil, fmt.Errorf("entry %d is of another mesh, runtime or key", e.Seq)
 		case i > 0 && !e.Follows(entries[i-1].Mark()):
 			return nil, fmt.Errorf("entry %d does not follow the one before", e.Seq)
 		}
 	}
-	if !entries[len(entries)-1].Verify(t.Signer) {
+	if !entries[len(entries)-1].Verify(signer) {
 		return nil, errors.New("the signature is wrong")
 	}
 	return entries, nil
@@ -198,7 +198,7 @@ func (t *Tracker) storeNext(m *Member) {
 		}
 	}
 	if in.askAgain && in.source != nil && !in.full() {
-		t.follow(m, in.source)
+		m.follow(in.source, t.now.Mono)
 	}
 }
 
@@ -240,7 +240,8 @@ func (t *Tracker) Folded(entries []*proto.Sealed, header proto.Header, stamp pro
 	t.learn(m, m.r.Folded.Mark)
 	m.confirm()
 	wasDue := m.ackDue
-	t.holdAck(m, stamp)
+	m.held = append(m.held[:min(len(m.held), maxPendingAcks-1)], heldAck{m.r.Folded, stamp})
+	t.releaseAcks(m)
 	// An ack for each small run would take much of a thin link. The last run gets one,
 	// and until then our routine beats carry the mark.
 	m.ackDue = wasDue || m.ackDue && !m.intake.moreQueued

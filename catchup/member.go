@@ -100,7 +100,7 @@ func (t *Tracker) takeMarks(speaker *Member, from *link, marks []*proto.Position
 // returns that runtime, or nil if the position is not about the one known here.
 func (t *Tracker) takePosition(from *link, p *proto.Position) *Member {
 	if p.Runtime == t.Name {
-		t.compareOwn(p)
+		t.own.compare(p)
 		return nil
 	}
 	m := t.members[p.Runtime]
@@ -165,7 +165,7 @@ func (t *Tracker) noteFork(m *Member) {
 }
 
 // position returns what our beats say of m.
-func (t *Tracker) position(m *Member) *proto.Position {
+func (m *Member) position() *proto.Position {
 	p := m.acked
 	if p.Key != m.r.Key {
 		// Nothing is folded, or only the journal of an earlier owner of the name.
@@ -181,7 +181,7 @@ func (t *Tracker) positions() proto.List[proto.Position] {
 	positions := append(make(proto.List[proto.Position], 0, len(t.active)+1), &own)
 	for _, m := range t.active {
 		if m.r.Matters() {
-			positions = append(positions, t.position(m))
+			positions = append(positions, m.position())
 		}
 	}
 	return positions

@@ -103,15 +103,14 @@ func (o *own) contradicts(mark proto.Mark) bool {
 
 // compareTwin checks the marks of a process that has our name and key, as a copy of
 // our directory does.
-func (t *Tracker) compareTwin(marks []*proto.Position) {
-	if p := roster.PositionOf(marks, t.Name); p != nil {
-		t.compareOwn(p)
+func (o *own) compareTwin(marks []*proto.Position) {
+	if p := roster.PositionOf(marks, o.position.Runtime); p != nil {
+		o.compare(p)
 	}
 }
 
-// compareOwn checks someone's position of a journal with our name.
-func (t *Tracker) compareOwn(p *proto.Position) {
-	o := &t.own
+// compare checks someone's position of a journal with our name.
+func (o *own) compare(p *proto.Position) {
 	head, theirs := o.position.Mark, *p
 	if d := p.Departure; d != nil && d.Mark.After(p.Mark) {
 		theirs.Mark = d.Mark

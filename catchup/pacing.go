@@ -95,16 +95,16 @@ func (p *pacing) dropQueue(f *feed) {
 
 // sendsAtOnce reports whether new entries of f need not be queued, and if so counts
 // them as sent. Those share one frame with other links, which a hub fans out.
-func (t *Tracker) sendsAtOnce(l *link, f *feed, bytes int) bool {
-	if !l.paced {
+func (p *pacing) sendsAtOnce(f *feed, bytes int, now time.Duration, links int) bool {
+	if !p.paced {
 		return true
 	}
-	l.window.refresh(t.now.Mono, len(t.links))
-	if len(l.turns) > 0 || !l.window.fits(bytes) {
+	p.window.refresh(now, links)
+	if len(p.turns) > 0 || !p.window.fits(bytes) {
 		return false
 	}
-	l.window.add(t.now.Mono, bytes)
-	f.end = l.window.sent
+	p.window.add(now, bytes)
+	f.end = p.window.sent
 	return true
 }
 
@@ -128,14 +128,14 @@ func (t *Tracker) sendQueued(l *link) {
 		f.end = w.sent
 		t.endTurn(l, f)
 		frame.Ping = w.nextPing(now, len(l.turns))
-		t.send(frame, l.id)
+		t.out.send(frame, l.id)
 	}
 	if ping := w.nextPing(now, len(l.turns)); ping != nil {
-		t.send(&proto.Frame{Ping: ping}, l.id)
+		t.out.send(&proto.Frame{Ping: ping}, l.id)
 	}
 }
 
-// endTurn puts f, which is first in turn, last if it has more queued.
+// endTurn takes f off the front of the turns, and puts it at the back if it has more queued.
 func (t *Tracker) endTurn(l *link, f *feed) {
 	l.turns = slices.Delete(l.turns, 0, 1)
 	if !f.queue.empty() {

@@ -36,7 +36,7 @@ func (t *Tracker) RestoreRoster(roster *proto.Roster) {
 		m.r.Addresses = entry.Addresses
 		if last := entry.Last; last != nil && m.r.Folded.Bare && last.After(m.r.Folded.Mark) {
 			t.learn(m, *last)
-			t.keepMarkOnly(m, *last)
+			m.keepMarkOnly(*last)
 		}
 		if m.r.Departure != nil {
 			m.r.DepartedSince = entry.Since

@@ -49,7 +49,7 @@ type Tracker struct {
 	// active is the members in order of name, less those that departed, are
 	// silent and have nothing left to fetch. Routine work visits only these.
 	active []*Member
-	links  []*link // in order of id
+	links  links
 
 	beats    beats
 	departed departedDigest
@@ -74,6 +74,20 @@ type link struct {
 	outbox proto.Frame
 	// departedSent is the last list of the departed that the peer was sent.
 	departedSent departedSent
+}
+
+// links is the ready links, in order of id.
+type links []*link
+
+func (ls links) search(id proto.LinkID) (at int, found bool) {
+	return slices.BinarySearchFunc(ls, id, func(l *link, id proto.LinkID) int { return cmp.Compare(l.id, id) })
+}
+
+func (ls links) get(id proto.LinkID) *link {
+	if at, found := ls.search(id); found {
+		return ls[at]
+	}
+	return nil
 }
 
 // Output is what a [Tracker] wants done.
@@ -143,14 +157,14 @@ func (t *Tracker) Greeting() proto.Greeting {
 // LinkUp takes a link that has passed the gate.
 func (t *Tracker) LinkUp(id proto.LinkID, kind proto.LinkKind, g *proto.Greeting) {
 	l := &link{id: id, kind: kind, peer: g.Runtime, upAt: t.now.Mono, has: map[string]proto.Mark{}, feeds: map[string]*feed{}}
-	at, _ := slices.BinarySearchFunc(t.links, id, func(l *link, id proto.LinkID) int { return cmp.Compare(l.id, id) })
+	at, _ := t.links.search(id)
 	t.links, t.peers.Linked = slices.Insert(t.links, at, l), true
 
 	// The peer may have the name of a departed runtime, and learns that from this
 	// list. So the list is made before the greeting gives the name to the peer's key.
 	l.outbox.Departed = t.departedPositions()
 	if g.Runtime == t.Name {
-		t.compareTwin(g.Marks)
+		t.own.compareTwin(g.Marks)
 	} else if m := t.identify(g.Runtime, g.Key, g.Marks); m != nil {
 		m.r.Features = g.Features
 		t.hear(m, g.Clock, g.Marks)
@@ -163,7 +177,7 @@ func (t *Tracker) LinkUp(id proto.LinkID, kind proto.LinkKind, g *proto.Greeting
 // Reached returns the members that a link is the way to.
 func (t *Tracker) Reached(id proto.LinkID) (reached []*Member) {
 	for m := range t.Members() {
-		if l := t.toward(m); l != nil && l.id == id {
+		if l := t.links.toward(m); l != nil && l.id == id {
 			reached = append(reached, m)
 		}
 	}
@@ -172,7 +186,7 @@ func (t *Tracker) Reached(id proto.LinkID) (reached []*Member) {
 
 // LinkDown forgets a link.
 func (t *Tracker) LinkDown(id proto.LinkID) {
-	l := t.link(id)
+	l := t.links.get(id)
 	if l == nil {
 		return
 	}
@@ -188,17 +202,9 @@ func (t *Tracker) LinkDown(id proto.LinkID) {
 	t.chooseAt = t.now.Mono
 }
 
-func (t *Tracker) link(id proto.LinkID) *link {
-	at, found := slices.BinarySearchFunc(t.links, id, func(l *link, id proto.LinkID) int { return cmp.Compare(l.id, id) })
-	if !found {
-		return nil
-	}
-	return t.links[at]
-}
-
 // Receive takes a frame. One from a link that is not ready is ignored.
 func (t *Tracker) Receive(id proto.LinkID, f *proto.Frame) {
-	l := t.link(id)
+	l := t.links.get(id)
 	if l == nil {
 		return
 	}
@@ -231,7 +237,7 @@ func (t *Tracker) Flush() (out Output, next time.Duration) {
 	t.sendBeats()
 	for _, l := range t.links {
 		if f := l.outbox; len(f.Beats)+len(f.Follows)+len(f.Departed) > 0 || f.Pong != 0 {
-			t.send(&f, l.id)
+			t.out.send(&f, l.id)
 			l.outbox = proto.Frame{}
 		}
 		t.sendQueued(l)
@@ -243,8 +249,8 @@ func (t *Tracker) Flush() (out Output, next time.Duration) {
 	return out, min(t.chooseAt, t.beats.next())
 }
 
-func (t *Tracker) send(f *proto.Frame, links ...proto.LinkID) {
-	if len(links) > 0 {
-		t.out.Sends = append(t.out.Sends, Send{Links: links, Frame: f})
+func (o *Output) send(f *proto.Frame, to ...proto.LinkID) {
+	if len(to) > 0 {
+		o.Sends = append(o.Sends, Send{Links: to, Frame: f})
 	}
 }
