@@ -10,19 +10,23 @@ import (
 	"unicode/utf8"
 )
 
-// Clean implements [Request].
+// The Clean method of each [Request]. The first four have no fields.
+
+func (*DoctorRequest) Clean() *Error     { return nil }
+func (*LinkPauseRequest) Clean() *Error  { return nil }
+func (*LinkResumeRequest) Clean() *Error { return nil }
+func (*LeaveRequest) Clean() *Error      { return nil }
+
 func (r *ClaimRequest) Clean() *Error {
 	return cmp.Or(checkSession(r.Session), checkPaths(r.Paths), r.Mode.clean(), checkTTL(r.TTL),
 		checkDuration("wait", r.Wait, 0, MaxWait), r.Require.clean(),
 		checkText("note", r.Note, MaxNoteBytes), checkText("request_id", r.RequestID, MaxRequestID))
 }
 
-// Clean implements [Request].
 func (r *RenewRequest) Clean() *Error {
 	return cmp.Or(cleanID("claim", &r.Claim), checkOptionalSession(r.Session), checkTTL(r.TTL), r.Require.clean())
 }
 
-// Clean implements [Request].
 func (r *ReleaseRequest) Clean() *Error {
 	if r.Claim == "" && r.RequestID != "" {
 		return cmp.Or(checkSession(r.Session), checkText("request_id", r.RequestID, MaxRequestID), r.Require.clean())
@@ -33,15 +37,12 @@ func (r *ReleaseRequest) Clean() *Error {
 	return cmp.Or(cleanID("claim", &r.Claim), checkOptionalSession(r.Session), r.Require.clean())
 }
 
-// Clean implements [Request].
 func (r *GetRequest) Clean() *Error { return cleanID("claim", &r.Claim) }
 
-// Clean implements [Request].
 func (r *CheckRequest) Clean() *Error {
 	return cmp.Or(checkPaths(r.Paths), checkOptionalSession(r.Session), r.Mode.clean())
 }
 
-// Clean implements [Request].
 func (r *StateRequest) Clean() *Error {
 	if _, ok := ParseAddress(r.Session); !ok && r.Session != "" {
 		return checkSession(r.Session)
@@ -49,7 +50,6 @@ func (r *StateRequest) Clean() *Error {
 	return cmp.Or(cleanOptionalRuntime(&r.Runtime), checkText("path", r.Path, MaxPathBytes), cleanLimit(&r.Limit))
 }
 
-// Clean implements [Request].
 func (r *EventsRequest) Clean() *Error {
 	if r.Latest && r.Cursor != "" {
 		return FieldErrorf(InvalidRequest, "latest", "cannot go with a cursor; give one of them")
@@ -57,22 +57,9 @@ func (r *EventsRequest) Clean() *Error {
 	return cmp.Or(cleanOptionalRuntime(&r.Runtime), cleanLimit(&r.Limit))
 }
 
-// Clean implements [Request].
-func (*DoctorRequest) Clean() *Error { return nil }
-
-// Clean implements [Request].
-func (*LinkPauseRequest) Clean() *Error { return nil }
-
-// Clean implements [Request].
-func (*LinkResumeRequest) Clean() *Error { return nil }
-
-// Clean implements [Request].
-func (r *LinkAddRequest) Clean() *Error { return cleanHostPort(&r.Address) }
-
-// Clean implements [Request].
+func (r *LinkAddRequest) Clean() *Error    { return cleanHostPort(&r.Address) }
 func (r *LinkRemoveRequest) Clean() *Error { return cleanHostPort(&r.Address) }
 
-// Clean implements [Request].
 func (r *ForgetRequest) Clean() *Error {
 	if r.Runtime == "" {
 		return FieldErrorf(InvalidRequest, "runtime", "is missing; `meshd status` lists the names")
@@ -80,18 +67,21 @@ func (r *ForgetRequest) Clean() *Error {
 	return cleanOptionalRuntime(&r.Runtime)
 }
 
-// Clean implements [Request].
-func (*LeaveRequest) Clean() *Error { return nil }
-
-// Clean implements [Request].
 func (r *SessionOpenRequest) Clean() *Error {
 	return cmp.Or(checkSession(r.Session), cleanWord("delivery", &r.Delivery, AutoInject, ManualFlush))
 }
 
-// Clean implements [Request].
 func (r *SessionCloseRequest) Clean() *Error { return checkSession(r.Session) }
 
-// Clean implements [Request].
+func (r *TouchRequest) Clean() *Error {
+	return cmp.Or(checkSession(r.Session),
+		checkText("host", r.Host, MaxWorkerBytes), checkText("branch", r.Branch, MaxWorkerBytes), checkText("task", r.Task, MaxWorkerBytes))
+}
+
+func (r *SessionsRequest) Clean() *Error {
+	return cmp.Or(cleanOptionalRuntime(&r.Runtime), cleanLimit(&r.Limit))
+}
+
 func (r *SendRequest) Clean() *Error {
 	r.To = strings.TrimSpace(r.To)
 	if _, ok := ParseAddress(r.To); !ok {
@@ -104,18 +94,14 @@ func (r *SendRequest) Clean() *Error {
 		checkText("request_id", r.RequestID, MaxRequestID))
 }
 
-// Clean implements [Request].
 func (r *PendingRequest) Clean() *Error {
 	return cmp.Or(checkSession(r.Session), cleanLimit(&r.Limit))
 }
 
-// Clean implements [Request].
 func (r *SentRequest) Clean() *Error { return (*PendingRequest)(r).Clean() }
 
-// Clean implements [Request].
 func (r *FlushRequest) Clean() *Error { return checkSession(r.Session) }
 
-// Clean implements [Request].
 func (r *AckRequest) Clean() *Error {
 	switch {
 	case len(r.IDs) == 0:

@@ -29,8 +29,8 @@ func Marshal[T any](v *T) []byte {
 	return bytes.Clone(buf.Bytes())
 }
 
-// spells reports whether data is what [Marshal] returns for v.
-func spells[T any](data []byte, v *T) bool {
+// isCanonical reports whether data is exactly what [Marshal] returns for v.
+func isCanonical[T any](data []byte, v *T) bool {
 	buf := encode(v)
 	defer scratch.Put(buf)
 	return bytes.Equal(data, buf.Bytes())

@@ -77,9 +77,9 @@ func Open(raw []byte) (*Sealed, error) {
 		return nil, fmt.Errorf("entry format %d: %w", env.Version, ErrNewerFormat)
 	case env.Version < 1:
 		return nil, malformed("the entry has no format version")
-	case !spells(raw, &env):
-		// The signature cannot cover its own envelope. A relay that respelled
-		// one would give the entry a second hash, and so fake a fork.
+	case !isCanonical(raw, &env):
+		// The signature cannot cover its own envelope. A relay that encoded one in
+		// another way would give the entry a second hash, and so fake a fork.
 		return nil, malformed("the entry's envelope is not in its one spelling")
 	}
 	s := &Sealed{Raw: raw, Hash: sha256.Sum256(raw), body: env.Body, signature: env.Signature}

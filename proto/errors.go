@@ -32,6 +32,15 @@ const (
 	IdentityConflict Code = "identity_conflict"
 )
 
+// Codes of a hub that cannot be used until somebody changes it, or the settings
+// for it. A hub may also be [Unauthorized] or [TooLarge].
+const (
+	// HubUntrusted: its certificate does not verify, or it does not offer TLS.
+	HubUntrusted Code = "hub_untrusted"
+	// HubLimit: it allows no more connections or subscriptions.
+	HubLimit Code = "hub_limit"
+)
+
 func (c Code) Error() string { return string(c) }
 
 // Status returns the HTTP status that goes with c.
@@ -84,6 +93,11 @@ func Errorf(code Code, format string, args ...any) *Error {
 // FieldErrorf returns an error about one field, which the message begins with.
 func FieldErrorf(code Code, field, format string, args ...any) *Error {
 	return &Error{Code: code, Field: field, Message: field + ": " + fmt.Sprintf(format, args...)}
+}
+
+// Stopping returns the refusal of a sidecar that has begun to stop.
+func Stopping() *Error {
+	return Errorf(ShuttingDown, "the sidecar is stopping; ask again once it has started")
 }
 
 func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }

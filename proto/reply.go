@@ -238,6 +238,8 @@ func (*EventsReply) isReply()   {}
 func (*DoctorReply) isReply()   {}
 func (*WriteReply) isReply()    {}
 func (*SessionReply) isReply()  {}
+func (*TouchReply) isReply()    {}
+func (*SessionsReply) isReply() {}
 func (*SendReply) isReply()     {}
 func (*MessagesReply) isReply() {}
 func (*FlushReply) isReply()    {}

@@ -9,6 +9,17 @@ type Request interface {
 	Clean() *Error
 }
 
+// IsUpkeep reports whether a request keeps or gives back what a client already
+// has. A sidecar reserves room for these, because refusing one would cost a
+// holder its lease or make an overload last longer.
+func IsUpkeep(req Request) bool {
+	switch req.(type) {
+	case *RenewRequest, *TouchRequest, *ReleaseRequest, *AckRequest, *SessionCloseRequest, *LeaveRequest:
+		return true
+	}
+	return false
+}
+
 // ClaimRequest asks for all of some paths, or none. The reply is a [ClaimReply].
 type ClaimRequest struct {
 	Session string  `json:"session"`

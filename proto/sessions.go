@@ -1,15 +1,6 @@
 package proto
 
-import (
-	"cmp"
-	"time"
-)
-
-// The subjects about who works on what.
-const (
-	SubjectSessionTouch = "mesh.session.touch"
-	SubjectSessions     = "mesh.sessions"
-)
+import "time"
 
 const (
 	// MaxWorkerBytes bounds each field of a [Worker].
@@ -82,23 +73,3 @@ type Session struct {
 
 // Address returns where to send the session a message.
 func (s *Session) Address() Address { return Address{Runtime: s.Runtime, Session: s.Session} }
-
-// Subject implements [Request].
-func (*TouchRequest) Subject() string { return SubjectSessionTouch }
-
-// Subject implements [Request].
-func (*SessionsRequest) Subject() string { return SubjectSessions }
-
-// Clean implements [Request].
-func (r *TouchRequest) Clean() *Error {
-	return cmp.Or(checkSession(r.Session),
-		checkText("host", r.Host, MaxWorkerBytes), checkText("branch", r.Branch, MaxWorkerBytes), checkText("task", r.Task, MaxWorkerBytes))
-}
-
-// Clean implements [Request].
-func (r *SessionsRequest) Clean() *Error {
-	return cmp.Or(cleanOptionalRuntime(&r.Runtime), cleanLimit(&r.Limit))
-}
-
-func (*TouchReply) isReply()    {}
-func (*SessionsReply) isReply() {}

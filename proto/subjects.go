@@ -18,6 +18,8 @@ const (
 	SubjectLeave        = "mesh.leave"
 	SubjectSessionOpen  = "mesh.session.open"
 	SubjectSessionClose = "mesh.session.close"
+	SubjectSessionTouch = "mesh.session.touch"
+	SubjectSessions     = "mesh.sessions"
 	SubjectSend         = "mesh.send"
 	SubjectPending      = "mesh.pending"
 	SubjectSent         = "mesh.sent"
@@ -36,65 +38,28 @@ const (
 // StreamPrefix is followed by a runtime's name in the name of its journal's stream.
 const StreamPrefix = "MESH_"
 
-// Subject implements [Request].
-func (*ClaimRequest) Subject() string { return SubjectClaim }
+// The subject of each [Request].
 
-// Subject implements [Request].
-func (*RenewRequest) Subject() string { return SubjectRenew }
-
-// Subject implements [Request].
-func (*ReleaseRequest) Subject() string { return SubjectRelease }
-
-// Subject implements [Request].
-func (*GetRequest) Subject() string { return SubjectGet }
-
-// Subject implements [Request].
-func (*CheckRequest) Subject() string { return SubjectCheck }
-
-// Subject implements [Request].
-func (*StateRequest) Subject() string { return SubjectState }
-
-// Subject implements [Request].
-func (*EventsRequest) Subject() string { return SubjectEvents }
-
-// Subject implements [Request].
-func (*DoctorRequest) Subject() string { return SubjectDoctor }
-
-// Subject implements [Request].
-func (*LinkPauseRequest) Subject() string { return SubjectLinkPause }
-
-// Subject implements [Request].
-func (*LinkResumeRequest) Subject() string { return SubjectLinkResume }
-
-// Subject implements [Request].
-func (*LinkAddRequest) Subject() string { return SubjectLinkAdd }
-
-// Subject implements [Request].
-func (*LinkRemoveRequest) Subject() string { return SubjectLinkRemove }
-
-// Subject implements [Request].
-func (*ForgetRequest) Subject() string { return SubjectForget }
-
-// Subject implements [Request].
-func (*LeaveRequest) Subject() string { return SubjectLeave }
-
-// Subject implements [Request].
-func (*SessionOpenRequest) Subject() string { return SubjectSessionOpen }
-
-// Subject implements [Request].
+func (*ClaimRequest) Subject() string        { return SubjectClaim }
+func (*RenewRequest) Subject() string        { return SubjectRenew }
+func (*ReleaseRequest) Subject() string      { return SubjectRelease }
+func (*GetRequest) Subject() string          { return SubjectGet }
+func (*CheckRequest) Subject() string        { return SubjectCheck }
+func (*StateRequest) Subject() string        { return SubjectState }
+func (*EventsRequest) Subject() string       { return SubjectEvents }
+func (*DoctorRequest) Subject() string       { return SubjectDoctor }
+func (*LinkPauseRequest) Subject() string    { return SubjectLinkPause }
+func (*LinkResumeRequest) Subject() string   { return SubjectLinkResume }
+func (*LinkAddRequest) Subject() string      { return SubjectLinkAdd }
+func (*LinkRemoveRequest) Subject() string   { return SubjectLinkRemove }
+func (*ForgetRequest) Subject() string       { return SubjectForget }
+func (*LeaveRequest) Subject() string        { return SubjectLeave }
+func (*SessionOpenRequest) Subject() string  { return SubjectSessionOpen }
 func (*SessionCloseRequest) Subject() string { return SubjectSessionClose }
-
-// Subject implements [Request].
-func (*SendRequest) Subject() string { return SubjectSend }
-
-// Subject implements [Request].
-func (*PendingRequest) Subject() string { return SubjectPending }
-
-// Subject implements [Request].
-func (*SentRequest) Subject() string { return SubjectSent }
-
-// Subject implements [Request].
-func (*FlushRequest) Subject() string { return SubjectFlush }
-
-// Subject implements [Request].
-func (*AckRequest) Subject() string { return SubjectAck }
+func (*TouchRequest) Subject() string        { return SubjectSessionTouch }
+func (*SessionsRequest) Subject() string     { return SubjectSessions }
+func (*SendRequest) Subject() string         { return SubjectSend }
+func (*PendingRequest) Subject() string      { return SubjectPending }
+func (*SentRequest) Subject() string         { return SubjectSent }
+func (*FlushRequest) Subject() string        { return SubjectFlush }
+func (*AckRequest) Subject() string          { return SubjectAck }

@@ -10,7 +10,7 @@ import (
 )
 
 // walker is shown a record's fields in their order, and counts, writes or reads
-// them. It only looks at a record unless it is reading.
+// them. It changes a record only when it is reading.
 type walker struct {
 	mode walkMode
 	// pairs is how many fields the record has so far, or has left to read.
@@ -139,8 +139,8 @@ func (w *walker) listHead(n int, isNil bool) {
 	}
 }
 
-// unlisted has the library write a rare record. Met in reading, it is not
-// expected, and the library reads the whole.
+// unlisted has the library write a rare record. The walker cannot read one: it gives
+// up, and the library then decodes the whole value.
 func unlisted[T any](w *walker, name string, v *T) {
 	if w.mode != reading && w.key(name, v != nil) {
 		w.check(w.enc.Encode(v))
