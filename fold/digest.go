@@ -11,7 +11,7 @@ import (
 
 // Digest sums up the states of some runtimes, given in order of name. It takes
 // constant time for each. Equal states give equal digests, however they were
-// reached; it guards against mistakes, not against forgery.
+// reached; it catches mistakes, but not forgery.
 func Digest(states iter.Seq2[string, *State]) string {
 	var f fields
 	for name, s := range states {
@@ -23,7 +23,7 @@ func Digest(states iter.Seq2[string, *State]) string {
 	return hex.EncodeToString(sum[:8])
 }
 
-// fields spells values out so that different ones never give the same bytes.
+// fields encodes values so that different ones never give the same bytes.
 type fields []byte
 
 func (f fields) number(numbers ...uint64) fields {

@@ -309,7 +309,7 @@ func (g *Grants) WakeAll() {
 	}
 }
 
-// reviewRest is how much rest the table may come to need in one review of bids.
+// reviewRest bounds the searching in one review of bids, as [claims.Table.Rest] measures it.
 const reviewRest = 50 * time.Millisecond
 
 // ReviewWoken reviews the bids that were woken, and reports whether there were any.

@@ -34,7 +34,7 @@ func (g *Grants) obstacle(b *bid, ignored func(*claims.Claim) bool, o *round.Out
 	return g.weigh(blocker, b.level, b.claim.Terms.Mode, o)
 }
 
-// weigh chooses between a blocker, which may be nil, and a gap. The blocker counts,
+// weigh returns the obstacle to report, or nil. That is the blocker, if there is one,
 // unless its release may be among the entries that are on their way.
 func (g *Grants) weigh(blocker *claims.Claim, level round.Level, mode proto.Mode, o *round.Outcome) *obstacle {
 	switch gap := g.rounds.Gap(level, mode != proto.Advisory, o); {

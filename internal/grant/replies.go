@@ -19,7 +19,8 @@ const (
 	MaxConsidered = 2 * proto.MaxWaiters
 )
 
-// promise is what a round has shown of the lease that was written by stamp.
+// promise is the result of the round for the lease written at stamp: until when the
+// paths are ours alone, and who did not confirm that.
 type promise struct {
 	stamp  proto.Stamp
 	until  proto.Micros
@@ -34,8 +35,8 @@ func (g *Grants) replyHeld(call *answer.Call, c *claims.Claim, p promise, err *p
 	case c.End != nil:
 		call.RefuseWhenStored(errEnded(c.ClaimRecord))
 	case c.ShortenedAfter(p.stamp):
-		// Those who confirmed that lease may go by the shorter one, even if a longer
-		// has been written since.
+		// A later renewal shortened the lease. Members may take that one for the latest,
+		// even if a longer has been written since, so nothing is promised.
 		call.Reply(g.claimReply(c.Stored(), round.Tally(g.peers, g.journal.LastStored()).Unseen, 0))
 	default:
 		call.Reply(g.claimReply(c.Stored(), p.unseen, p.until))

@@ -74,7 +74,7 @@ func (p *Post) injects(session string) bool {
 // Flush delivers what a session is owed now, up to the first failure.
 func (p *Post) Flush(call *answer.Call, req *proto.FlushRequest) {
 	c := p.courier(req.Session)
-	c.flushes = append(c.flushes, &flush{call: call, owed: p.inbox.Count(req.Session), deadline: p.clock.Mono + proto.FlushTimeout})
+	c.flushes = append(c.flushes, &flush{call: call, owed: p.inbox.owed.count[req.Session], deadline: p.clock.Mono + proto.FlushTimeout})
 	p.deliverNext(req.Session)
 }
 
@@ -85,7 +85,7 @@ func (p *Post) deliverNext(session string) {
 	}
 	p.clock.Stop(c.timer)
 	found := false
-	for message := range p.inbox.Owed(session, Cursor{}) {
+	for message := range p.inbox.owed.after(session, Cursor{}) {
 		if found = !p.journal.Queued.Acked(message.ID); found {
 			c.message = message
 			break
@@ -139,7 +139,7 @@ func (p *Post) endFlushes(session, stopped string, over func(*flush) bool) {
 	c := p.couriers[session]
 	c.flushes = slices.DeleteFunc(c.flushes, func(f *flush) bool {
 		if over(f) {
-			f.call.Reply(&proto.FlushReply{Flushed: f.flushed, Remaining: p.inbox.Count(session), Stopped: stopped})
+			f.call.Reply(&proto.FlushReply{Flushed: f.flushed, Remaining: p.inbox.owed.count[session], Stopped: stopped})
 		}
 		return over(f)
 	})

@@ -2,7 +2,6 @@ package inbox
 
 import (
 	"cmp"
-	"iter"
 
 	"github.com/meshd/meshd/fold"
 	"github.com/meshd/meshd/proto"
@@ -40,9 +39,10 @@ func (c Cursor) compare(other Cursor) int {
 // Inbox holds the stored messages to this runtime's sessions whose
 // acknowledgement is not stored.
 type Inbox struct {
-	self   string
-	byID   map[string]Message
-	queues queues
+	self string
+	byID map[string]Message
+	// owed holds them by session.
+	owed queues
 }
 
 // NewInbox returns the empty inbox of the runtime named self.
@@ -63,7 +63,7 @@ func (in *Inbox) Sync(runtime, id string, theirs, ours *fold.State) (session str
 	}
 	m := Message{record, runtime}
 	in.byID[id] = m
-	in.queues.add(record.Letter.To.Session, m)
+	in.owed.add(record.Letter.To.Session, m)
 	return record.Letter.To.Session, true
 }
 
@@ -71,7 +71,7 @@ func (in *Inbox) Sync(runtime, id string, theirs, ours *fold.State) (session str
 func (in *Inbox) Remove(id string) {
 	if m, ok := in.byID[id]; ok {
 		delete(in.byID, id)
-		in.queues.remove(m.Letter.To.Session, m)
+		in.owed.remove(m.Letter.To.Session, m)
 	}
 }
 
@@ -80,11 +80,3 @@ func (in *Inbox) Get(session, id string) (Message, bool) {
 	m, ok := in.byID[id]
 	return m, ok && m.Letter.To.Session == session
 }
-
-// Owed yields what a session is owed, oldest first.
-func (in *Inbox) Owed(session string, after Cursor) iter.Seq[Message] {
-	return in.queues.after(session, after)
-}
-
-// Count returns how many messages a session is owed.
-func (in *Inbox) Count(session string) int { return in.queues.count[session] }

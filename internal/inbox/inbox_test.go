@@ -32,8 +32,8 @@ func fill(t *testing.T, o *Outbox, l *proto.Letter) (accepted int) {
 
 func TestAFullQueueRefusesUntilAMessageGoes(t *testing.T) {
 	o, l := NewOutbox("a"), letter("dead", "x")
-	if got := fill(t, o, l); got != proto.MaxOwedPerRecipient || o.CountTo("b") != got {
-		t.Fatalf("accepted %d and holds %d, want %d", got, o.CountTo("b"), proto.MaxOwedPerRecipient)
+	if got := fill(t, o, l); got != proto.MaxOwedPerRecipient || o.byRuntime.count["b"] != got {
+		t.Fatalf("accepted %d and holds %d, want %d", got, o.byRuntime.count["b"], proto.MaxOwedPerRecipient)
 	}
 	if err := o.Admit(letter("other", "x")); err != nil {
 		t.Errorf("another recipient is refused: %v", err)
@@ -91,10 +91,10 @@ func TestASessionIsOwedWhatItHasNotAcknowledgedInOrder(t *testing.T) {
 		in.Sync("a", id, theirs, ours)
 	}
 	var owed []string
-	for m := range in.Owed("s2", Cursor{}) {
+	for m := range in.owed.after("s2", Cursor{}) {
 		owed = append(owed, m.ID)
 	}
-	if !slices.Equal(owed, []string{"0", "4"}) || in.Count("s2") != 2 {
-		t.Errorf("owed %v, counted as %d", owed, in.Count("s2"))
+	if !slices.Equal(owed, []string{"0", "4"}) || in.owed.count["s2"] != 2 {
+		t.Errorf("owed %v, counted as %d", owed, in.owed.count["s2"])
 	}
 }

@@ -1,7 +1,6 @@
 package inbox
 
 import (
-	"iter"
 	"maps"
 	"slices"
 
@@ -108,25 +107,8 @@ func (o *Outbox) charge(record *proto.MessageRecord, sign int) {
 	}
 }
 
-// Requested returns the id of the message that a session's request sent.
-func (o *Outbox) Requested(session, requestID string) (id string, found bool) {
-	id, found = o.byRequest[request{session, requestID}]
-	return id, found
-}
-
-// From yields a session's stored messages, oldest first.
-func (o *Outbox) From(session string, after Cursor) iter.Seq[Message] {
-	return o.bySender.after(session, after)
-}
-
 // Runtimes returns the runtimes that messages are owed to, in order of name.
 func (o *Outbox) Runtimes() []string { return slices.Sorted(maps.Keys(o.byRuntime.count)) }
-
-// To yields the messages to a runtime's sessions, oldest first.
-func (o *Outbox) To(runtime string) iter.Seq[Message] { return o.byRuntime.after(runtime, Cursor{}) }
-
-// CountTo returns how many those are.
-func (o *Outbox) CountTo(runtime string) int { return o.byRuntime.count[runtime] }
 
 // Displaced returns the notice that must go before a session can be told of
 // another ended claim, if one must.

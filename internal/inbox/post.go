@@ -82,7 +82,7 @@ func (p *Post) Folded(runtime string, change fold.Change) {
 	}
 }
 
-// Replaced does what folding would have, for a runtime's state that took the place of old.
+// Replaced brings messages up to date after a runtime's whole state has replaced old.
 func (p *Post) Replaced(runtime string, old *fold.State) {
 	state := p.State(runtime)
 	for _, from := range []*fold.State{old, state} {
@@ -90,8 +90,8 @@ func (p *Post) Replaced(runtime string, old *fold.State) {
 			p.sync(runtime, message.ID)
 		}
 	}
-	for ack := range state.Acks() {
-		p.acknowledged(runtime, ack.ID)
+	for record := range state.Acks() {
+		p.acknowledged(runtime, record.ID)
 	}
 }
 
@@ -112,14 +112,14 @@ func (p *Post) acknowledged(runtime, id string) {
 	}
 }
 
-// DropAcknowledgements lets go of those whose messages their senders no longer hold.
+// DropAcknowledgements drops our acknowledgements of messages that their senders no longer hold.
 func (p *Post) DropAcknowledgements() {
-	for ack := range p.journal.Stored.Acks() {
-		sender, r := p.State(ack.Runtime), p.peers.Get(ack.Runtime)
-		settled := sender != nil && sender.Message(ack.ID) == nil && (r == nil || r.Level()) ||
+	for record := range p.journal.Stored.Acks() {
+		sender, r := p.State(record.Runtime), p.peers.Get(record.Runtime)
+		settled := sender != nil && sender.Message(record.ID) == nil && (r == nil || r.Level()) ||
 			sender == nil && r != nil && r.Departure != nil && r.Departure.Spent
-		if settled && p.journal.Queued.Acked(ack.ID) {
-			p.emit(&proto.Event{Kind: proto.AckDropped, ID: ack.ID})
+		if settled && p.journal.Queued.Acked(record.ID) {
+			p.emit(&proto.Event{Kind: proto.AckDropped, ID: record.ID})
 		}
 	}
 }

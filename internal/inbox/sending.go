@@ -2,7 +2,6 @@ package inbox
 
 import (
 	"fmt"
-	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,7 +17,7 @@ import (
 // Send stores a message in our journal, where it stays until its recipient's
 // journal acknowledges it.
 func (p *Post) Send(call *answer.Call, req *proto.SendRequest) *proto.Error {
-	messageID, repeated := p.outbox.Requested(req.Session, req.RequestID)
+	messageID, repeated := p.outbox.byRequest[request{req.Session, req.RequestID}]
 	if !repeated {
 		to, _ := proto.ParseAddress(req.To)
 		if to.Runtime == "" {
@@ -79,7 +78,7 @@ func (p *Post) Notify(session string, notice *proto.Notice, text string) {
 // journals are exhausted, since the last entries may acknowledge some.
 func (p *Post) Return(exhausted func(runtime string) bool) {
 	for _, runtime := range slices.DeleteFunc(p.outbox.Runtimes(), func(runtime string) bool { return !exhausted(runtime) }) {
-		for _, message := range slices.Collect(p.outbox.To(runtime)) {
+		for _, message := range slices.Collect(p.outbox.byRuntime.after(runtime, Cursor{})) {
 			l := message.Letter
 			p.emit(&proto.Event{Kind: proto.MessageReturned, ID: message.ID})
 			p.post(&proto.Letter{
@@ -92,12 +91,12 @@ func (p *Post) Return(exhausted func(runtime string) bool) {
 
 // Findings names the runtimes that leave messages unacknowledged.
 func (p *Post) Findings() (findings []proto.Finding) {
-	const worthAWord = time.Minute
+	const reportAfter = time.Minute
 	for _, runtime := range p.outbox.Runtimes() {
 		oldest := p.outbox.byRuntime.oldest(runtime)
-		if age := max(0, p.clock.Wall.Sub(oldest.At)); age >= worthAWord || runtime != p.peers.Self && p.peers.Absent(runtime) {
+		if age := max(0, p.clock.Wall.Sub(oldest.At)); age >= reportAfter || runtime != p.peers.Self && p.peers.Absent(runtime) {
 			findings = append(findings, doctor.Undelivered.On(runtime, "%s has not acknowledged %s; the oldest, to %s, has waited %v",
-				runtime, prose.Count(p.outbox.CountTo(runtime), "message"), oldest.Letter.To, age.Round(time.Second)))
+				runtime, prose.Count(p.outbox.byRuntime.count[runtime], "message"), oldest.Letter.To, age.Round(time.Second)))
 		}
 	}
 	return findings
@@ -105,15 +104,15 @@ func (p *Post) Findings() (findings []proto.Finding) {
 
 // Pending returns a page of what a session is owed.
 func (p *Post) Pending(req *proto.PendingRequest) (proto.Reply, *proto.Error) {
-	return pageOfMessages(req, p.inbox.Owed)
+	return pageOfMessages(req, &p.inbox.owed)
 }
 
 // Sent returns a page of a session's messages that are not yet acknowledged.
 func (p *Post) Sent(req *proto.SentRequest) (proto.Reply, *proto.Error) {
-	return pageOfMessages((*proto.PendingRequest)(req), p.outbox.From)
+	return pageOfMessages((*proto.PendingRequest)(req), &p.outbox.bySender)
 }
 
-func pageOfMessages(req *proto.PendingRequest, list func(string, Cursor) iter.Seq[Message]) (proto.Reply, *proto.Error) {
+func pageOfMessages(req *proto.PendingRequest, bySession *queues) (proto.Reply, *proto.Error) {
 	var cursor Cursor
 	if req.Cursor != "" {
 		digits, runtime, _ := strings.Cut(req.Cursor, "/")
@@ -124,7 +123,7 @@ func pageOfMessages(req *proto.PendingRequest, list func(string, Cursor) iter.Se
 		cursor = Cursor{Stamp: proto.Stamp(stamp), Runtime: runtime}
 	}
 	reply, room := &proto.MessagesReply{Messages: []proto.Message{}}, answer.Page{Rows: req.Limit}
-	for message := range list(req.Session, cursor) {
+	for message := range bySession.after(req.Session, cursor) {
 		if !room.Take(message.Weight()) {
 			reply.Next = fmt.Sprintf("%d/%s", cursor.Stamp, cursor.Runtime)
 			break

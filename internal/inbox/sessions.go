@@ -21,12 +21,13 @@ func (p *Post) OpenSession(call *answer.Call, req *proto.SessionOpenRequest) *pr
 	}
 	call.ReplyWhenStored(func() proto.Reply {
 		p.sweep(req.Session)
-		return &proto.SessionReply{Session: req.Session, Delivery: req.Delivery, Pending: p.inbox.Count(req.Session)}
+		return &proto.SessionReply{Session: req.Session, Delivery: req.Delivery, Pending: p.inbox.owed.count[req.Session]}
 	})
 	return nil
 }
 
-// admitSession makes ready to open a session, whose record is nil unless it is open.
+// admitSession refuses one session too many, and otherwise rejoins the mesh if this
+// runtime had left. Open is the session's record, or nil.
 func (p *Post) admitSession(open *proto.SessionRecord) *proto.Error {
 	if open == nil && p.journal.Queued.CountSessions() >= proto.MaxSessions {
 		return proto.Errorf(proto.Overloaded, "%d sessions are open, the most there may be; close some with `meshd session close`", proto.MaxSessions)
@@ -35,7 +36,7 @@ func (p *Post) admitSession(open *proto.SessionRecord) *proto.Error {
 	return nil
 }
 
-// Touch records that a session is at work, and has renew renew its claims. A touch
+// Touch records that a session is at work, and calls renew for its claims. A touch
 // that says nothing new is written only now and then.
 func (p *Post) Touch(call *answer.Call, req *proto.TouchRequest, renew func(session string) int) *proto.Error {
 	const recordEvery = 10 * time.Second
@@ -51,12 +52,12 @@ func (p *Post) Touch(call *answer.Call, req *proto.TouchRequest, renew func(sess
 	}
 	renewed := renew(req.Session)
 	call.ReplyWhenStored(func() proto.Reply {
-		return &proto.TouchReply{Session: req.Session, Renewed: renewed, Pending: p.inbox.Count(req.Session)}
+		return &proto.TouchReply{Session: req.Session, Renewed: renewed, Pending: p.inbox.owed.count[req.Session]}
 	})
 	return nil
 }
 
-// CloseIdle closes the sessions whose workers went away without a word.
+// CloseIdle closes the sessions without claims that have not been touched for a long time.
 func (p *Post) CloseIdle(hasClaims func(session string) bool) {
 	for _, open := range slices.Collect(p.journal.Queued.Sessions()) {
 		idle := open.Worker != nil && open.Delivery == proto.ManualFlush && p.clock.Wall.Sub(open.TouchedAt) >= proto.IdleSessionAfter
@@ -75,16 +76,16 @@ func (p *Post) CloseSession(session string) {
 
 // Acknowledge takes exactly the messages named, so that none is passed over unread.
 func (p *Post) Acknowledge(call *answer.Call, req *proto.AckRequest) {
-	acked := 0
+	acknowledged := 0
 	for _, messageID := range req.IDs {
 		if message, owed := p.inbox.Get(req.Session, messageID); owed && p.acknowledge(message) {
-			acked++
+			acknowledged++
 		}
 	}
 	call.ReplyWhenStored(func() proto.Reply {
 		// The message that held the others back may have been among them.
 		p.sweep(req.Session)
-		return &proto.AckReply{Acked: acked, Remaining: p.inbox.Count(req.Session)}
+		return &proto.AckReply{Acked: acknowledged, Remaining: p.inbox.owed.count[req.Session]}
 	})
 }
 

@@ -44,8 +44,8 @@ func (n *Node) replicaStored(runtime string, err error) {
 	}
 	delete(n.trouble.replicas, runtime)
 	store := n.tracker.Stored(runtime)
-	// Our events so far were decided without these entries. Those that folding
-	// them causes were not, and the ack need not wait for them.
+	// Our ack of these entries waits until the events that we decided without them are
+	// stored. It need not wait for the events that folding them causes.
 	decided := n.journal.LastQueued()
 	switch store.Op {
 	case catchup.Drop:
@@ -97,10 +97,7 @@ func (n *Node) extendReplica(runtime string, entries []*proto.Sealed) {
 
 // replaceReplica puts a state in the place of all that a runtime contributed.
 func (n *Node) replaceReplica(runtime string, state *fold.State) {
-	old := n.replicas[runtime]
-	if old == nil {
-		old = fold.NewState()
-	}
+	old := cmp.Or(n.replicas[runtime], fold.NewState())
 	n.replicas[runtime] = state
 	n.journal.Observe(state.Header().Stamp)
 	for _, from := range []*fold.State{old, state} {

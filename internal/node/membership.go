@@ -46,7 +46,7 @@ func (n *Node) forget(call *answer.Call, req *proto.ForgetRequest) *proto.Error 
 	return nil
 }
 
-// applyForgetting passes on to the roster whom a state has forgotten.
+// applyForgetting tells the roster of the runtimes that a state lists as forgotten.
 func (n *Node) applyForgetting(state *fold.State) {
 	for record := range state.Forgotten() {
 		n.tracker.Depart(record.Runtime, proto.Departure{Mark: record.Mark, Forgotten: true})

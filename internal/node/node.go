@@ -64,7 +64,7 @@ type Node struct {
 	calls    answer.Calls
 
 	trouble trouble
-	// rewinds counts the epochs that a copy of our journal has forced.
+	// rewinds counts the epochs begun because a peer held entries of ours that we lack.
 	rewinds  int
 	stopping bool
 }
@@ -93,9 +93,9 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 	for _, input := range inputs {
 		n.take(input)
 	}
+	// The journal and the beats each learn the highest stamp that the other has seen.
 	n.journal.Observe(n.tracker.Observe(n.journal.Observe(0)))
-	halt := n.applyPeerReports(n.tracker.Hearsay())
-	if halt != nil {
+	if halt := n.applyPeerReports(n.tracker.Hearsay()); halt != nil {
 		return Effects{Halt: halt}
 	}
 	if n.rounds.Introduced() {

@@ -136,3 +136,8 @@ func (l *Loader) startOwn() bool {
 	}
 	return continues
 }
+
+func (n *Node) closeIdleSessions() {
+	n.clock.At(n.clock.Mono+proto.IdleSessionAfter/100, n.closeIdleSessions)
+	n.post.CloseIdle(func(session string) bool { return len(n.grants.OfSession(session)) > 0 })
+}

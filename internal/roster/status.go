@@ -80,7 +80,7 @@ func (r *Runtime) Learn(mark proto.Mark) (returned bool) {
 	return returned
 }
 
-// Unlearn gives up the entries beyond mark, which were heard of and which nobody has.
+// Unlearn takes r's journal to end at mark. Later entries were heard of, but nobody has them.
 func (r *Runtime) Unlearn(mark proto.Mark) { r.Known = mark }
 
 // Depart records that r left or was forgotten, unless its journal is known to go

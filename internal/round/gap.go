@@ -19,8 +19,8 @@ type Gap struct {
 	Backlog []string
 }
 
-// Gap returns why a claim cannot be granted at a level, or nil. Excludes says that it
-// can conflict with others. The outcome is that of its round, or nil before one.
+// Gap returns why a claim cannot be granted at a level, or nil. Excludes is false for an
+// advisory claim. The outcome is that of its round, or nil before one.
 func (rs *Rounds) Gap(level Level, excludes bool, o *Outcome) *Gap {
 	if !level.Asks() {
 		return nil

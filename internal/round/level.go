@@ -39,8 +39,8 @@ func (l Level) Awaits(m *roster.Runtime) bool {
 	return l.Asks() && !m.Away() && (l == All || m.Acks.Confirmed >= m.Acks.Missed)
 }
 
-// Missing returns the members for want of which the level is not met: after a round, by
-// its outcome, and with a nil outcome, before one.
+// Missing returns the members that keep the level from being met. After a round they are
+// those who did not confirm it; before one, when o is nil, those who are away.
 func (l Level) Missing(peers *roster.Roster, o *Outcome) []string {
 	switch {
 	case l != All:

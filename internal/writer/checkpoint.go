@@ -33,9 +33,9 @@ type checkpoints struct {
 // Count notes an event that follows the last checkpoint.
 func (c *checkpoints) Count(e *proto.Event) { c.events, c.weight = c.events+1, c.weight+e.Weight() }
 
-// beginCheckpointIfDue begins one that would let enough go: many events, heavy ones,
-// or state that is no longer needed. That must also outweigh the state, so that writing
-// checkpoints never becomes most of the work.
+// beginCheckpointIfDue begins a checkpoint once that lets enough be trimmed: many events,
+// heavy ones, or state that has been deleted. What is trimmed must also outweigh the
+// checkpoint, so that writing checkpoints never becomes most of the work.
 func (w *Writer) beginCheckpointIfDue() {
 	state, heavy := w.Stored.Weight(), w.config.Weight
 	w.peakWeight = max(w.peakWeight, state)

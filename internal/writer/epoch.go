@@ -2,13 +2,6 @@ package writer
 
 import "github.com/meshd/meshd/proto"
 
-type epochs struct {
-	// nextEpoch is set from when a new epoch is decided until it is stored.
-	nextEpoch *nextEpoch
-	// Began is the last epoch that this process began, or zero.
-	Began uint64
-}
-
 type nextEpoch struct {
 	above uint64
 	heir  bool
@@ -47,9 +40,4 @@ func epochAbove(superseded uint64, wall proto.Micros) uint64 {
 		return now
 	}
 	return superseded + 1 + now%spread
-}
-
-func (w *Writer) epochStored(header *proto.Header) {
-	w.Stored.Supersede(header.Supersedes, header.Heir)
-	w.epochs = epochs{Began: w.Head.Epoch}
 }

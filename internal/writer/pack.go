@@ -23,7 +23,7 @@ const (
 	lingerFor = 5 * time.Millisecond
 )
 
-// Pressure is what speaks for and against writing at once.
+// Pressure holds the reasons for writing at once, or for gathering more events first.
 type Pressure struct {
 	// Rounds counts the open rounds, and Unacked the entries that their slowest member lacks.
 	Rounds  int

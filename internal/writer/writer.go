@@ -39,6 +39,8 @@ type Writer struct {
 	Queued, Stored *fold.State
 	// Head is the mark of the last stored entry.
 	Head proto.Mark
+	// Began is the last epoch that this process began, or zero.
+	Began uint64
 	// Failure is set from when a store fails until one succeeds.
 	Failure error
 
@@ -54,8 +56,10 @@ type Writer struct {
 	batch   *Batch
 	wroteAt time.Duration
 
+	// nextEpoch is set from when a new epoch is decided until it is stored.
+	nextEpoch *nextEpoch
+
 	checkpoints
-	epochs
 }
 
 // Batch is entries to store. With NewEpoch they replace the journal.
@@ -154,7 +158,9 @@ func (w *Writer) Done(show func(*Batch)) {
 	assert.That(b.NewEpoch || b.Entries[0].Follows(w.Head), "the own journal has no gap")
 	w.Head, w.base = last.Mark(), last.Base
 	if b.NewEpoch {
-		w.epochStored(b.Entries[0].Part.Header)
+		header := b.Entries[0].Part.Header
+		w.Stored.Supersede(header.Supersedes, header.Heir)
+		w.nextEpoch, w.Began = nil, w.Head.Epoch
 	}
 	show(b)
 	passed, _ := slices.BinarySearchFunc(w.barriers, w.LastStored()+1, func(b barrier, stamp proto.Stamp) int { return cmp.Compare(b.stamp, stamp) })
