@@ -199,14 +199,14 @@ func (s *Store) publishTogether(ctx context.Context, st *stream, entries []*prot
 			return err
 		}
 	}
-	ack, err := s.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
+	stored, err := s.js.PublishMsg(ctx, msg, jetstream.WithRetryAttempts(0))
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("the server did not confirm the write, as when the disk fails or stalls: %w", err)
 	case err != nil:
 		return err
-	case ack.Sequence != last(entries).Seq:
-		return fmt.Errorf("the server stored entry %d at sequence %d", last(entries).Seq, ack.Sequence)
+	case stored.Sequence != last(entries).Seq:
+		return fmt.Errorf("the server stored entry %d at sequence %d", last(entries).Seq, stored.Sequence)
 	}
 	return nil
 }

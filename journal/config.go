@@ -61,11 +61,10 @@ const (
 const (
 	// account is the server's account that holds the streams.
 	account       = "CORE"
-	streamPrefix  = "MESH_"
 	summaryHeader = "Meshd-Summary"
 )
 
-func streamName(runtime string) string { return streamPrefix + runtime }
+func streamName(runtime string) string { return proto.StreamPrefix + runtime }
 
 func subject(runtime string) string { return "journal." + runtime }
 
@@ -90,9 +89,43 @@ func runtimesIn(dir string) ([]string, error) {
 	}
 	var runtimes []string
 	for _, item := range items {
-		if runtime, ok := strings.CutPrefix(item.Name(), streamPrefix); ok && proto.ValidRuntime(runtime) {
+		if runtime, ok := strings.CutPrefix(item.Name(), proto.StreamPrefix); ok && proto.ValidRuntime(runtime) {
 			runtimes = append(runtimes, runtime)
 		}
 	}
 	return runtimes, nil
+}
+
+// Policy says how far an entry has come when a write returns, and so what an
+// unclean stop may lose.
+type Policy string
+
+// The write policies.
+const (
+	// Strict syncs every write before it returns.
+	Strict Policy = "strict"
+	// Buffered hands every write to the OS, and syncs each second.
+	Buffered Policy = "buffered"
+	// Fast leaves writes in memory and syncs them rarely. It promises nothing
+	// about the tail of a journal after an unclean stop.
+	Fast Policy = "fast"
+)
+
+func (p Policy) check() error {
+	switch p {
+	case Strict, Buffered, Fast:
+		return nil
+	}
+	return fmt.Errorf("%.40q is not a write policy; give strict, buffered or fast", string(p))
+}
+
+// SyncAlways reports whether the server must sync before it acknowledges.
+func (p Policy) SyncAlways() bool { return p == Strict }
+
+// SyncInterval is the pause that the server must keep between background syncs.
+func (p Policy) SyncInterval() time.Duration {
+	if p == Buffered {
+		return time.Second
+	}
+	return 30 * time.Second
 }

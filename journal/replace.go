@@ -94,7 +94,7 @@ func (s *Store) stageAndInstall(ctx context.Context, st *stream, entries []*prot
 	return s.install(ctx, st, entries)
 }
 
-// install builds the stream from entries that are staged, or whose loss would cost nothing.
+// install builds the stream from entries. They are staged, unless it is a new replica.
 func (s *Store) install(ctx context.Context, st *stream, entries []*proto.Sealed) error {
 	st.shape.Lock()
 	defer st.shape.Unlock()

@@ -89,7 +89,7 @@ func (st *stream) condition() writeState {
 	return st.state
 }
 
-func (st *stream) worsen(d writeState) { st.update(func() { st.state = max(st.state, d) }) }
+func (st *stream) worsen(to writeState) { st.update(func() { st.state = max(st.state, to) }) }
 
 // sync makes the stream durable up to the mark that it returns. The caller holds shape.
 func (st *stream) sync() (proto.Mark, error) {

@@ -161,7 +161,8 @@ func (c *carrier) write(ctx context.Context) {
 		if p.leastPieces {
 			size = min(size, leastPieceBytes)
 		}
-		// Before the pieces go, which is safe: a question about them is queued behind them.
+		// The size is noted before the pieces are sent. A question about it cannot overtake
+		// them, because it goes through the same queue.
 		for _, l := range p.links {
 			l.largestPiece.Store(max(l.largestPiece.Load(), int64(min(size, pieceHeaderBytes+len(data)))))
 		}
@@ -285,7 +286,7 @@ func (c *carrier) tick() {
 			if now.After(p.pending.deadline) {
 				c.end(p, errUnanswered)
 			}
-		case gone && now.After(p.notBefore) && (p.sizes.doubted == 0 || p.idle > doubtTicks):
+		case gone && now.After(p.notBefore) && (p.sizes.unproven == 0 || p.idle > questionTicks):
 			c.partial -= len(p.pieces.partial)
 			delete(c.peers, p.origin)
 		}

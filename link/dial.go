@@ -15,7 +15,7 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// route is the ways to reach one runtime. Manager.mu guards what changes.
+// route is the ways to reach one runtime. It changes only while Manager.mu is held.
 type route struct {
 	kind      proto.LinkKind
 	addresses []string

@@ -43,7 +43,7 @@ type candidate struct {
 
 func (c *candidate) failing() bool { return c.backoff.failures > 0 }
 
-// discovery is guarded by Manager.mu.
+// discovery is used only while Manager.mu is held.
 type discovery struct{ candidates map[string]*candidate }
 
 func (d *discovery) reached(name string) {

@@ -146,7 +146,7 @@ func (d *hubDialer) Dial(network, address string) (net.Conn, error) {
 		_ = socket.Close()
 		return nil, err
 	}
-	// Less than a link's patience, so that we have moved on when peers give up.
+	// Shorter than Timing.Silence, so that we have reconnected before peers drop our links.
 	patience := d.silence * 3 / 4
 	d.socket = &watchedConn{Conn: socket, patience: patience, watchdog: time.AfterFunc(patience, func() { _ = socket.Close() })}
 	return d.socket, nil

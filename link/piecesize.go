@@ -14,17 +14,17 @@ import (
 const (
 	// leastPieceBytes passes every hub that meshd can use.
 	leastPieceBytes = minHubPayload - envelopeBytes
-	// doubtTicks is how long a silent peer is remembered for the sake of that
+	// questionTicks is how long a silent peer is remembered for the sake of that
 	// question. A piece that is too large cuts a leaf node off for a while.
-	doubtTicks = 16 * silentTicks
+	questionTicks = 16 * silentTicks
 )
 
 // pieceSizes is what is known of the pieces between us and one peer on a hub.
 type pieceSizes struct {
 	// received is the largest that came from it, and proven the largest that it has had from us.
 	received, proven int
-	// doubted, if not zero, is a larger one that it was sent.
-	doubted int
+	// unproven, if not zero, is a larger one that it was sent.
+	unproven int
 	// linkedBefore is set once a registration or a link with it has ended.
 	linkedBefore bool
 }
@@ -46,11 +46,11 @@ func (c *carrier) putStatement(p *peer, m message) {
 // The question follows the piece on the same way, and is repeated until it is answered.
 func (c *carrier) askSize(p *peer) {
 	s := &p.sizes
-	if sent := int(p.link.largestPiece.Swap(0)); sent > max(s.proven, s.doubted, leastPieceBytes) && p.said.TellsSizes {
-		s.doubted = sent
+	if sent := int(p.link.largestPiece.Swap(0)); sent > max(s.proven, s.unproven, leastPieceBytes) && p.said.TellsSizes {
+		s.unproven = sent
 	}
-	if s.doubted > 0 {
-		c.out.putControl(p.origin, message{kind: kindAskSize, ids: []requestID{p.link.request}, body: sizeBytes(s.doubted)})
+	if s.unproven > 0 {
+		c.out.putControl(p.origin, message{kind: kindAskSize, ids: []requestID{p.link.request}, body: sizeBytes(s.unproven)})
 	}
 }
 
@@ -62,19 +62,20 @@ func (c *carrier) tellSize(p *peer, question []byte) {
 
 func (c *carrier) takeSize(p *peer, answer []byte) {
 	s := &p.sizes
-	if len(answer) != 8 || s.doubted == 0 || int(binary.BigEndian.Uint32(answer)) != s.doubted {
+	if len(answer) != 8 || s.unproven == 0 || int(binary.BigEndian.Uint32(answer)) != s.unproven {
 		return
 	}
 	s.proven = max(s.proven, int(min(binary.BigEndian.Uint32(answer[4:]), maxPieceBytes)))
 	c.settleSize(p)
 }
 
-// settleSize takes the doubted piece for lost, unless p is known to have had one as
-// large. A new link does that unasked: the same piece would end it before any answer.
+// settleSize takes the piece in question for lost, unless p is known to have had one as
+// large. A new link does so without asking, since another piece of that size would
+// end it before the answer came.
 func (c *carrier) settleSize(p *peer) {
 	s := &p.sizes
-	sent := s.doubted
-	if s.doubted = 0; s.proven >= sent || sent > c.pieceBytes() {
+	sent := s.unproven
+	if s.unproven = 0; s.proven >= sent || sent > c.pieceBytes() {
 		return
 	}
 	// Limits tend to be powers of two. Each try that fails cuts a leaf node off, so
