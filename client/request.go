@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
 
 	"github.com/meshd/meshd/proto"
 )
@@ -51,10 +52,10 @@ func (c *Client) exchange(ctx context.Context, req proto.Request) (proto.Reply, 
 	if err != nil {
 		return nil, nil, err
 	}
-	if msg.Header.Get(errorCodeHeader) != "" {
+	if msg.Header.Get(micro.ErrorCodeHeader) != "" {
 		var refusal proto.ErrorReply
 		if json.Unmarshal(msg.Data, &refusal) != nil || refusal.Error == nil {
-			return nil, msg.Data, fmt.Errorf("%s failed: %.200q", req.Subject(), msg.Header.Get(errorHeader))
+			return nil, msg.Data, fmt.Errorf("%s failed: %.200q", req.Subject(), msg.Header.Get(micro.ErrorHeader))
 		}
 		return nil, msg.Data, refusal.Error
 	}

@@ -8,14 +8,9 @@ import (
 	"strconv"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
 
 	"github.com/meshd/meshd/proto"
-)
-
-// The headers by which NATS services mark a reply as an error.
-const (
-	errorHeader     = "Nats-Service-Error"
-	errorCodeHeader = "Nats-Service-Error-Code"
 )
 
 const (
@@ -84,8 +79,8 @@ func (c *Client) Receive(ctx context.Context, session string, handle Handler) (d
 		if err != nil {
 			// The header is one line, and never empty: that would acknowledge.
 			text := strconv.QuoteToASCII(fmt.Sprintf("not taken: %.200s", err))
-			reply.Header.Set(errorHeader, text[1:len(text)-1])
-			reply.Header.Set(errorCodeHeader, "500")
+			reply.Header.Set(micro.ErrorHeader, text[1:len(text)-1])
+			reply.Header.Set(micro.ErrorCodeHeader, "500")
 		}
 		_ = msg.RespondMsg(reply) // without a reply the message stays owed
 	}, func() { close(ended) })

@@ -165,7 +165,6 @@ type mending struct {
 // mend leaves files that the server will load as they are, and that end with the
 // head. If it is killed at any point, the next scan verifies the same entries.
 func (s *scan) mend() (mending, error) {
-	var done mending
 	first, head := s.messages[s.from], s.messages[s.to-1]
 	// With a torn tail, the server's notes of trimming after the head go too: the
 	// checkpoint that allowed the trimming may have been in that tail.
@@ -175,7 +174,7 @@ func (s *scan) mend() (mending, error) {
 		}
 		return b.Index > head.block.Index && !b.HoldsOnly(b.Records)
 	})
-	done.tail = torn
+	done := mending{tail: torn}
 	// The server would cut the checkpoint's block at a flaw in the history before it.
 	start, flawed := first.block.LastFlaw(first.at)
 	if flawed {

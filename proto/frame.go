@@ -2,6 +2,7 @@ package proto
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -234,10 +235,5 @@ func DecodeReport(data []byte) (*Report, error) {
 }
 
 func validPositions(positions List[Position]) bool {
-	for _, p := range positions {
-		if !ValidRuntime(p.Runtime) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(positions, func(p *Position) bool { return !ValidRuntime(p.Runtime) })
 }

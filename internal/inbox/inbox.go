@@ -36,21 +36,21 @@ func (c Cursor) compare(other Cursor) int {
 	return cmp.Or(cmp.Compare(c.Stamp, other.Stamp), cmp.Compare(c.Runtime, other.Runtime))
 }
 
-// Inbox holds the stored messages to this runtime's sessions whose
+// inbox holds the stored messages to this runtime's sessions whose
 // acknowledgement is not stored.
-type Inbox struct {
+type inbox struct {
 	self string
 	byID map[string]Message
 	// owed holds them by session.
 	owed queues
 }
 
-// NewInbox returns the empty inbox of the runtime named self.
-func NewInbox(self string) *Inbox { return &Inbox{self: self, byID: map[string]Message{}} }
+// newInbox returns the empty inbox of the runtime named self.
+func newInbox(self string) *inbox { return &inbox{self: self, byID: map[string]Message{}} }
 
 // Sync brings one message of a runtime up to that runtime's state, given our own
 // stored state. It returns the session that is now owed it, if that is new.
-func (in *Inbox) Sync(runtime, id string, theirs, ours *fold.State) (session string, added bool) {
+func (in *inbox) Sync(runtime, id string, theirs, ours *fold.State) (session string, added bool) {
 	record := theirs.Message(id)
 	if record == nil || record.Letter.To.Runtime != in.self || ours.Acked(id) {
 		if in.byID[id].Runtime == runtime {
@@ -68,7 +68,7 @@ func (in *Inbox) Sync(runtime, id string, theirs, ours *fold.State) (session str
 }
 
 // Remove takes a message out, once its acknowledgement is stored.
-func (in *Inbox) Remove(id string) {
+func (in *inbox) Remove(id string) {
 	if m, ok := in.byID[id]; ok {
 		delete(in.byID, id)
 		in.owed.remove(m.Letter.To.Session, m)
@@ -76,7 +76,7 @@ func (in *Inbox) Remove(id string) {
 }
 
 // Get returns a message if it is owed to a session.
-func (in *Inbox) Get(session, id string) (Message, bool) {
+func (in *inbox) Get(session, id string) (Message, bool) {
 	m, ok := in.byID[id]
 	return m, ok && m.Letter.To.Session == session
 }

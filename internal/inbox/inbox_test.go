@@ -19,7 +19,7 @@ func record(n int, l *proto.Letter) *proto.MessageRecord {
 }
 
 // fill adds a letter until it is refused, and returns how often it was not.
-func fill(t *testing.T, o *Outbox, l *proto.Letter) (accepted int) {
+func fill(t *testing.T, o *outbox, l *proto.Letter) (accepted int) {
 	t.Helper()
 	for ; o.Admit(l) == nil; accepted++ {
 		o.Add(record(accepted, l))
@@ -31,7 +31,7 @@ func fill(t *testing.T, o *Outbox, l *proto.Letter) (accepted int) {
 }
 
 func TestAFullQueueRefusesUntilAMessageGoes(t *testing.T) {
-	o, l := NewOutbox("a"), letter("dead", "x")
+	o, l := newOutbox("a"), letter("dead", "x")
 	if got := fill(t, o, l); got != proto.MaxOwedPerRecipient || o.byRuntime.count["b"] != got {
 		t.Fatalf("accepted %d and holds %d, want %d", got, o.byRuntime.count["b"], proto.MaxOwedPerRecipient)
 	}
@@ -45,7 +45,7 @@ func TestAFullQueueRefusesUntilAMessageGoes(t *testing.T) {
 }
 
 func TestDeadRecipientsLeaveRoomForOthers(t *testing.T) {
-	o, body, total := NewOutbox("a"), strings.Repeat("x", proto.MaxBodyBytes), 0
+	o, body, total := newOutbox("a"), strings.Repeat("x", proto.MaxBodyBytes), 0
 	for i := range 5 {
 		accepted := fill(t, o, letter("dead"+strconv.Itoa(i), body))
 		if total += accepted * len(body); accepted == 0 || total > proto.MaxOwedBytes {
@@ -55,7 +55,7 @@ func TestDeadRecipientsLeaveRoomForOthers(t *testing.T) {
 }
 
 func TestTheOldestNoticeMakesRoom(t *testing.T) {
-	o, sent := NewOutbox("b"), 0
+	o, sent := newOutbox("b"), 0
 	notify := func(session string) {
 		l := letter(session, "ended")
 		l.Notice = &proto.Notice{Kind: proto.NoticeClaimEnded}
@@ -81,7 +81,7 @@ func TestTheOldestNoticeMakesRoom(t *testing.T) {
 }
 
 func TestASessionIsOwedWhatItHasNotAcknowledgedInOrder(t *testing.T) {
-	in, theirs, ours := NewInbox("b"), fold.NewState(), fold.NewState()
+	in, theirs, ours := newInbox("b"), fold.NewState(), fold.NewState()
 	elsewhere := &proto.Letter{To: proto.Address{Runtime: "c", Session: "s2"}}
 	for i, l := range []*proto.Letter{letter("s2", "x"), letter("s2", "x"), letter("s3", "x"), elsewhere, letter("s2", "x")} {
 		theirs.Apply(&proto.Event{Kind: proto.MessageSent, ID: strconv.Itoa(i), Stamp: proto.Stamp(i + 1), Letter: l})

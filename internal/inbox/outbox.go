@@ -7,9 +7,9 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// Outbox holds this runtime's messages that are not known to be acknowledged,
+// outbox holds this runtime's messages that are not known to be acknowledged,
 // including those that are only queued, and keeps them within their bounds.
-type Outbox struct {
+type outbox struct {
 	self string
 	// bySender and byRuntime hold what sessions sent, by sending session and by
 	// the recipient's runtime. Readers see the first, so it follows what is stored.
@@ -29,14 +29,14 @@ type request struct{ session, id string }
 
 type usage struct{ messages, bytes int }
 
-// NewOutbox returns the empty outbox of the runtime named self.
-func NewOutbox(self string) *Outbox {
-	return &Outbox{self: self, byRequest: map[request]string{}, recipients: map[proto.Address]usage{}}
+// newOutbox returns the empty outbox of the runtime named self.
+func newOutbox(self string) *outbox {
+	return &outbox{self: self, byRequest: map[request]string{}, recipients: map[proto.Address]usage{}}
 }
 
 // Admit says why a letter cannot be accepted, if it cannot. An accepted message
 // is never evicted, so a full queue refuses the new one.
-func (o *Outbox) Admit(l *proto.Letter) *proto.Error {
+func (o *outbox) Admit(l *proto.Letter) *proto.Error {
 	used := o.recipients[l.To]
 	if used.messages >= proto.MaxOwedPerRecipient {
 		return proto.Errorf(proto.QueueFull, "%s has %d unacknowledged messages from this runtime, the most it may have; "+
@@ -52,7 +52,7 @@ func (o *Outbox) Admit(l *proto.Letter) *proto.Error {
 }
 
 // Add takes a message that was sent.
-func (o *Outbox) Add(record *proto.MessageRecord) {
+func (o *outbox) Add(record *proto.MessageRecord) {
 	m, l := Message{record, o.self}, record.Letter
 	if tellsOfClaim(l) {
 		o.notices.add(l.To.Session, m)
@@ -69,7 +69,7 @@ func (o *Outbox) Add(record *proto.MessageRecord) {
 }
 
 // Remove undoes Add.
-func (o *Outbox) Remove(record *proto.MessageRecord) {
+func (o *outbox) Remove(record *proto.MessageRecord) {
 	m, l := Message{record, o.self}, record.Letter
 	if tellsOfClaim(l) {
 		o.notices.remove(l.To.Session, m)
@@ -82,7 +82,7 @@ func (o *Outbox) Remove(record *proto.MessageRecord) {
 }
 
 // Stored shows readers that a message is now in the stored state, or no longer.
-func (o *Outbox) Stored(record *proto.MessageRecord, owed bool) {
+func (o *outbox) Stored(record *proto.MessageRecord, owed bool) {
 	switch m, l := (Message{record, o.self}), record.Letter; {
 	case l.Notice != nil:
 	case owed:
@@ -98,7 +98,7 @@ func tellsOfClaim(l *proto.Letter) bool {
 
 // charge counts a message by its whole record, so that many short ones to many
 // recipients are bounded too.
-func (o *Outbox) charge(record *proto.MessageRecord, sign int) {
+func (o *outbox) charge(record *proto.MessageRecord, sign int) {
 	to, bytes := record.Letter.To, sign*record.Weight()
 	used := o.recipients[to]
 	o.recipients[to], o.bytes = usage{used.messages + sign, used.bytes + bytes}, o.bytes+bytes
@@ -108,11 +108,11 @@ func (o *Outbox) charge(record *proto.MessageRecord, sign int) {
 }
 
 // Runtimes returns the runtimes that messages are owed to, in order of name.
-func (o *Outbox) Runtimes() []string { return slices.Sorted(maps.Keys(o.byRuntime.count)) }
+func (o *outbox) Runtimes() []string { return slices.Sorted(maps.Keys(o.byRuntime.count)) }
 
 // Displaced returns the notice that must go before a session can be told of
 // another ended claim, if one must.
-func (o *Outbox) Displaced(session string) (id string, found bool) {
+func (o *outbox) Displaced(session string) (id string, found bool) {
 	switch {
 	case o.notices.count[session] >= proto.MaxNoticesPerSession:
 		return o.notices.oldest(session).ID, true

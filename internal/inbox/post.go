@@ -31,8 +31,8 @@ type Post struct {
 	peers   *roster.Roster
 	rounds  *round.Rounds
 
-	inbox    *Inbox
-	outbox   *Outbox
+	inbox    *inbox
+	outbox   *outbox
 	couriers map[string]*courier
 }
 
@@ -47,7 +47,7 @@ func NewPost(rounds *round.Rounds) *Post {
 	self := rounds.Peers.Self
 	return &Post{
 		clock: rounds.Clock, journal: rounds.Journal, peers: rounds.Peers, rounds: rounds,
-		inbox: NewInbox(self), outbox: NewOutbox(self), couriers: map[string]*courier{},
+		inbox: newInbox(self), outbox: newOutbox(self), couriers: map[string]*courier{},
 	}
 }
 

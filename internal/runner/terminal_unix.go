@@ -37,7 +37,7 @@ func openTerminal() *terminal {
 // ours reports whether this process is in the foreground.
 func (t *terminal) ours() bool {
 	group, err := unix.IoctlGetInt(t.fd, unix.TIOCGPGRP)
-	return err == nil && group == ownGroup()
+	return err == nil && group == unix.Getpgrp()
 }
 
 func (t *terminal) lend(group int) {
@@ -50,7 +50,7 @@ func (t *terminal) reclaim() bool {
 		return false
 	}
 	t.lent = false
-	_ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, ownGroup())
+	_ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, unix.Getpgrp())
 	return true
 }
 
@@ -68,14 +68,9 @@ func (t *terminal) close() {
 	}
 }
 
-func ownGroup() int {
-	group, _ := unix.Getpgid(0)
-	return group
-}
-
 // underJobControl reports whether a shell made this job a group of its own,
 // and so can continue it.
 func underJobControl() bool {
 	session, err := unix.Getsid(0)
-	return err == nil && session != ownGroup()
+	return err == nil && session != unix.Getpgrp()
 }

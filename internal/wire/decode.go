@@ -17,6 +17,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	textencoding "golang.org/x/text/encoding"
+	"golang.org/x/text/transform"
 
 	"github.com/meshd/meshd/proto"
 )
@@ -44,7 +46,8 @@ func Decode(target any, fields []Field, body []byte) *proto.Error {
 	case bytes.HasPrefix(body, []byte("\xff\xfe")) || bytes.HasPrefix(body, []byte("\xfe\xff")):
 		return proto.Errorf(proto.InvalidRequest, "the request is UTF-16; send it as UTF-8")
 	case !utf8.Valid(body):
-		return proto.Errorf(proto.InvalidRequest, "the request is not UTF-8 text, at byte %d; convert or encode it first", validPrefix(body)+1)
+		_, valid, _ := transform.Bytes(textencoding.UTF8Validator, body)
+		return proto.Errorf(proto.InvalidRequest, "the request is not UTF-8 text, at byte %d; convert or encode it first", valid+1)
 	case object[0] != '{':
 		return proto.Errorf(proto.InvalidRequest, `the request begins with %#.20q; send one JSON object, such as {"session":"s1"}`, object)
 	case !stdjson.Valid(object):
@@ -85,16 +88,6 @@ func fieldAt(place jsontext.Pointer) string {
 		return name
 	}
 	return ""
-}
-
-func validPrefix(text []byte) (n int) {
-	for {
-		r, size := utf8.DecodeRune(text[n:])
-		if r == utf8.RuneError && size <= 1 {
-			return n
-		}
-		n += size
-	}
 }
 
 func syntaxError(object []byte) *proto.Error {
