@@ -272,6 +272,10 @@ linters:
             - github.com/meshd/meshd/journal$
             - github.com/meshd/meshd/link$
           deny: *module
+        hosts:
+          list-mode: lax
+          files: ["${base-path}/internal/hosts/*.go", "!$test"]
+          deny: *module
         meshd:
           list-mode: lax
           files: ["${base-path}/cmd/meshd/*.go", "!$test"]
@@ -281,11 +285,9 @@ linters:
             - github.com/meshd/meshd/internal/agent$
             - github.com/meshd/meshd/internal/hosts$
             - github.com/meshd/meshd/internal/checkout$
-            - github.com/meshd/meshd/internal/hosts$
             - github.com/meshd/meshd/internal/datadir$
             - github.com/meshd/meshd/internal/guard$
             - github.com/meshd/meshd/internal/doctor$
-            - github.com/meshd/meshd/internal/hosts$
             - github.com/meshd/meshd/internal/setup$
             - github.com/meshd/meshd/internal/runner$
             - github.com/meshd/meshd/internal/sidecar$

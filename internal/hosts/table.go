@@ -78,7 +78,8 @@ var Gemini = &Host{
 }
 
 // Copilot is GitHub Copilot CLI. Under these names of events, it gives its input
-// and its tools the names that Claude Code does.
+// and its tools the names that Claude Code does. Its documentation says that it drops
+// a hook's output at a prompt, so no message is entrusted to that.
 var Copilot = &Host{
 	Name: "copilot", Title: "Copilot CLI", Approve: "trust the folder when it asks",
 	programs: []string{"copilot"}, dir: dirFrom("COPILOT_HOME", ".copilot"),
