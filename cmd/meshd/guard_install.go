@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meshd/meshd/internal/checkout"
+	"github.com/meshd/meshd/internal/guard"
 	"github.com/meshd/meshd/internal/hosts"
 	"github.com/meshd/meshd/internal/setup"
 )
@@ -103,7 +104,7 @@ func (a *app) installEditHook(ctx context.Context, root string, program hosts.Pr
 		return err
 	}
 	text := fmt.Sprintf("Installed the edit hook in %s.\n", safe(settings))
-	if !shared && !setup.Ignored(ctx, root, settings) {
+	if file, _ := checkout.Below(root, settings); !shared && !guard.Ignored(ctx, root, file) {
 		text += "That file is for this machine, and git does not ignore it. Add it to .gitignore.\n"
 	}
 	return a.print(text + "`meshd guard install` guards commits too.\n")

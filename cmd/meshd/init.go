@@ -122,7 +122,7 @@ type initReport struct {
 	Parts   []initPart     `json:"parts"`
 }
 
-// initPart is the sidecar, the commit guard, MCP, or an agent.
+// initPart is the sidecar, its mesh, the commit guard, MCP, or an agent.
 type initPart struct {
 	Name    string `json:"name"`
 	Detail  string `json:"detail,omitempty"`
@@ -155,6 +155,10 @@ func (a *app) runInit(ctx context.Context, clone *setup.Clone, f *serveFlags, re
 		return err
 	}
 	report.add(initPart{Name: "sidecar", Detail: sidecar}, nil)
+	if f.cfg.Join != nil && !report.DryRun {
+		linked, err := a.awaitLink(ctx)
+		report.add(initPart{Name: "mesh", Detail: linked}, err)
+	}
 	changes, err := clone.Edit(ctx, report.DryRun, func(ed *setup.Editor) error {
 		where, err := clone.InstallCommitGuard(ctx, ed)
 		report.add(initPart{Name: "commit guard", Detail: "in " + where, try: setup.Trial.Commit}, err)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	mathrand "math/rand/v2"
 	"net"
-	"os"
 	"os/user"
 	"path/filepath"
 	"regexp"
@@ -27,7 +26,7 @@ import (
 )
 
 // joinWait is how long init waits to say whether a link came up.
-const joinWait = 5 * time.Second
+const joinWait = 10 * time.Second
 
 // resolveInitFlags adds to what the user gave: a name, a token, and for a runtime
 // that begins a mesh a peer port, so that an invite needs no restart.
@@ -127,10 +126,10 @@ func (a *app) initSidecar(ctx context.Context, clone *setup.Clone, f *serveFlags
 	if err != nil {
 		return "", err
 	}
-	return a.describeRuntime(ctx, clone.Data)
+	return describeRuntime(clone.Data)
 }
 
-func (a *app) describeRuntime(ctx context.Context, dir string) (string, error) {
+func describeRuntime(dir string) (string, error) {
 	endpoint, err := datadir.ReadEndpoint(dir)
 	if err != nil {
 		return "", err
@@ -143,29 +142,32 @@ func (a *app) describeRuntime(ctx context.Context, dir string) (string, error) {
 	if endpoint.Token != "" {
 		text += ", with a token"
 	}
-	if id.Inviter != "" {
-		text += "; " + a.describeJoin(ctx, id.Inviter)
-	}
 	if len(endpoint.Advertise) > 0 {
 		text += "; those with a `meshd invite` can dial " + endpoint.Advertise[0]
 	}
 	return text, nil
 }
 
-// describeJoin waits a moment for the first link.
-func (a *app) describeJoin(ctx context.Context, inviter string) string {
-	if mesh, err := a.connect(); err == nil {
-		defer mesh.Close()
-		ctx, cancel := context.WithTimeout(ctx, joinWait)
-		defer cancel()
-		for ctx.Err() == nil {
-			if state, err := mesh.State(ctx, proto.StateRequest{Limit: 1}); err == nil && len(namesIn(state, proto.StateLinked)) > 0 {
-				return "linked with " + few(namesIn(state, proto.StateLinked))
-			}
-			time.Sleep(pollInterval)
+// awaitLink waits a moment for a link, and says with whom.
+func (a *app) awaitLink(ctx context.Context) (string, error) {
+	mesh, err := a.connect()
+	if err != nil {
+		return "", err
+	}
+	defer mesh.Close()
+	for deadline := time.Now().Add(joinWait); ; time.Sleep(pollInterval) {
+		state, err := mesh.State(ctx, proto.StateRequest{Limit: 1})
+		if err != nil {
+			return "", err
+		}
+		if linked := namesIn(state, proto.StateLinked); len(linked) > 0 {
+			return "linked with " + few(linked), nil
+		}
+		if time.Now().After(deadline) {
+			return "", errors.New("no member has answered yet, so claims exclude nobody elsewhere; the sidecar goes on trying" +
+				strings.TrimSuffix(linksNotReady(state.Links, false), "\n"))
 		}
 	}
-	return "NOT linked with " + inviter + " yet, and `meshd doctor` says why"
 }
 
 // undoSidecar leaves the sidecar as init found it. A runtime that others know is never deleted.
@@ -207,7 +209,7 @@ func (a *app) undoSidecar(ctx context.Context, clone *setup.Clone, dryRun bool) 
 	case err != nil:
 		return "", err
 	case remove:
-		return detail, os.RemoveAll(clone.Data)
+		return detail, clone.RemoveRuntime()
 	}
 	return detail, datadir.ForgetFlags(clone.Data, added)
 }

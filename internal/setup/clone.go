@@ -38,12 +38,13 @@ type Clone struct {
 	// Main is the root of the main checkout.
 	Main string
 
+	at   *checkout.Checkout
 	repo *repo
 }
 
 // Open reads what init has done in the clone of a checkout.
 func Open(ctx context.Context, at *checkout.Checkout) (*Clone, error) {
-	c := &Clone{Data: at.DataDir(), Main: at.Root}
+	c := &Clone{Data: at.DataDir(), Main: at.Root, at: at}
 	var err error
 	if c.repo, err = openRepo(ctx, at.Root); err != nil {
 		return nil, err
@@ -74,6 +75,9 @@ func (c *Clone) Save() error {
 
 // Forget undoes [Clone.Save].
 func (c *Clone) Forget() error { return os.Remove(c.stateFile()) }
+
+// RemoveRuntime deletes the data directory, which no sidecar may hold, and the names of the sessions.
+func (c *Clone) RemoveRuntime() error { return errors.Join(os.RemoveAll(c.Data), c.at.RemoveRecords()) }
 
 // Hosts returns the hosts of [State.Agents].
 func (c *Clone) Hosts() []*hosts.Host {
@@ -140,7 +144,7 @@ func (c *Clone) Uninstall(ctx context.Context, ed *Editor) error {
 	return errors.Join(err, ed.UninstallCommitGuard(ctx, c.Root()))
 }
 
-// CheckCommitGuard returns why a commit in some worktree or submodule would not be checked, if so.
+// CheckCommitGuard returns why a commit in the worktree or a submodule would not be checked, if so.
 func (c *Clone) CheckCommitGuard(ctx context.Context) error {
 	return eachRepo(ctx, c.Root(), func(r *repo) error {
 		_, err := r.checkCommitGuard(ctx)

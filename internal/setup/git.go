@@ -83,10 +83,4 @@ func (r *repo) withSubmodules(ctx context.Context) ([]*repo, error) {
 	return repos, err
 }
 
-// Ignored reports whether git ignores the file at path, in the worktree at root.
-func Ignored(ctx context.Context, root, path string) bool {
-	_, err := (&repo{root: root}).git(ctx, nil, "check-ignore", "--quiet", "--", path)
-	return err == nil
-}
-
 func (r *repo) excludeFile() string { return filepath.Join(r.common, "info", "exclude") }

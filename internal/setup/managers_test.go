@@ -34,7 +34,7 @@ func TestTheGuardOutlastsAManagersReinstall(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ file, settings, install string }{
 		"husky":    {".husky/pre-commit", "echo the team checks\n", "husky"},
-		"lefthook": {"lefthook.yml", "pre-commit:\n  commands:\n    team:\n      run: echo the team checks\n", "lefthook install --force"},
+		"lefthook": {"lefthook.yml", "pre-commit:\n  commands:\n    team:\n      run: echo the team checks\n", "lefthook install; lefthook install --force"},
 		"pre-commit": {".pre-commit-config.yaml",
 			"repos:\n- repo: local\n  hooks:\n  - {id: team, name: the team checks, entry: 'true', language: system}\n", "pre-commit install"},
 	} {

@@ -65,12 +65,15 @@ func openRecord(ctx context.Context, readOnly bool) (*record, error) {
 		return nil, err
 	}
 	r.Dirs = append(r.Dirs, made...)
-	for _, was := range r.Files {
+	for path, was := range r.Files {
 		// A clone that was deleted needs nothing.
 		was.Clones = slices.DeleteFunc(was.Clones, func(dir string) bool {
 			_, err := os.Lstat(filepath.Join(dir, datadir.SetupFile))
 			return errors.Is(err, fs.ErrNotExist)
 		})
+		if len(was.Clones) == 0 && !exists(path) {
+			delete(r.Files, path)
+		}
 	}
 	return r, nil
 }
