@@ -18,6 +18,10 @@ func manager(t *testing.T, name string) string {
 	t.Helper()
 	dir, err := exec.Command("../../test/hosts/install", "--where", name).Output()
 	program := filepath.Join(strings.TrimSpace(string(dir)), "node_modules", ".bin", name)
+	// Lefthook's own program starts many times faster than npm's wrapper of it.
+	if native, _ := filepath.Glob(filepath.Join(program, "..", "..", name+"-*", "bin", name)); len(native) == 1 {
+		program = native[0]
+	}
 	if err != nil {
 		program, err = exec.LookPath(name)
 	}
