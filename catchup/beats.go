@@ -135,6 +135,7 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 		m.lastBeats.count = b.Count
 		t.hear(m, report.Clock, report.Marks)
 		t.Observe(report.Stamp)
+		m.r.Joining = report.Joining
 		t.takeMarks(m, neighbour, report.Marks)
 	} else {
 		t.offerHead(from, m, report)
@@ -347,6 +348,7 @@ func (t *Tracker) beatToEveryone() {
 func (t *Tracker) newBeat(report *proto.Report) *proto.Beat {
 	t.beats.count++
 	report.Marks, report.Clock, report.Stamp = t.positions(), t.now.Wall, t.beats.stamp
+	report.Joining = t.peers.Joining
 	return &proto.Beat{Runtime: t.Name, Key: t.own.position.Key, Count: t.beats.count, Report: proto.Marshal(report)}
 }
 

@@ -33,7 +33,7 @@ func (c *Client) Do(ctx context.Context, req proto.Request) (proto.Reply, error)
 // DoRaw is [Client.Do], and also returns the JSON as the sidecar sent it, of a
 // refusal too. That is nil if no reply came.
 func (c *Client) DoRaw(ctx context.Context, req proto.Request) (reply proto.Reply, raw []byte, err error) {
-	if claim, ok := req.(*proto.ClaimRequest); ok && claim.Wait > 0 {
+	if claim, ok := req.(*proto.ClaimRequest); ok && (claim.Wait > 0 || claim.RequestID != "") {
 		return c.waitForClaim(ctx, *claim)
 	}
 	return c.exchange(ctx, req)

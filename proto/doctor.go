@@ -54,6 +54,7 @@ const (
 	FindingNameTaken            FindingCode = "name_taken"
 	FindingEntryRejected        FindingCode = "entry_rejected"
 	FindingStalled              FindingCode = "replication_stalled"
+	FindingLinkFailing          FindingCode = "link_failing"
 	FindingNoLink               FindingCode = "no_link"
 	FindingNotJoined            FindingCode = "not_joined"
 	FindingMemberAway           FindingCode = "member_away"

@@ -72,6 +72,7 @@ func (r *Report) fields(w *walker) {
 	unsigned(w, "s", &r.Stamp, unlessEmpty)
 	text(w, "ve", &r.Version, unlessEmpty)
 	unsigned(w, "fe", &r.Features, unlessEmpty)
+	w.flag("jo", &r.Joining)
 }
 
 func (p *Position) fields(w *walker) {

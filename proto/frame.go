@@ -140,6 +140,9 @@ type Report struct {
 	// Version and Features describe its release. Acks leave them out.
 	Version  string   `msgpack:"ve,omitempty"`
 	Features Features `msgpack:"fe,omitempty"`
+	// Joining says that no member has yet confirmed the runtime, so that it may know
+	// nothing of the mesh.
+	Joining bool `msgpack:"jo,omitempty"`
 }
 
 // Position is how far one runtime has another's journal, and what it knows of

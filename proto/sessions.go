@@ -10,6 +10,9 @@ const (
 	IdleSessionAfter = 24 * time.Hour
 )
 
+// RunSessionMark is in the name of each session that `meshd run` makes.
+const RunSessionMark = "-run-"
+
 // Worker describes whoever works in a session.
 type Worker struct {
 	Host   string `msgpack:"ho,omitempty"`

@@ -85,32 +85,54 @@ func linkTable(links []proto.Link) string {
 }
 
 func forgetCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "forget RUNTIME",
-		Short: "Stop waiting for a runtime that is gone for good",
-		Long: `Stop waiting for a runtime that is gone for good.
+	var away bool
+	cmd := &cobra.Command{
+		Use:   "forget RUNTIME...",
+		Short: "Stop waiting for runtimes that are gone for good",
+		Long: `Stop waiting for runtimes that are gone for good.
 
-No member waits for it any more, and its claims lapse as their leases run out. If it is
-heard again, it is a member again.`,
-		GroupID:           groupMesh,
-		Example:           "  meshd forget old-laptop",
-		Args:              needs("a runtime's name", 1, 1),
+No member waits for them any more, and their claims lapse as their leases run out. One that
+is heard again is a member again.`,
+		GroupID: groupMesh,
+		Example: `  meshd forget old-laptop
+  meshd forget --away`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if away {
+				return nil
+			}
+			return needs("a runtime's name, or --away", 1, -1)(cmd, args)
+		},
 		ValidArgsFunction: a.completeRuntimes(proto.StateAway),
-		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) error {
-			name := strings.ToLower(unwrap(args[0]))
+		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, names []string) error {
 			state, err := mesh.State(ctx, proto.StateRequest{Limit: 1})
 			if err != nil {
 				return err
 			}
-			_, err = ask(ctx, a, mesh, &proto.ForgetRequest{Runtime: name}, func(reply *proto.WriteReply) string {
-				return fmt.Sprintf("Forgot %s.\n", safe(name)) + unseen(reply.UnseenBy, unseenWrite)
-			})
-			if err == nil && runtimesByName(state)[name].State == proto.StateLinked {
-				a.warnf("%s was heard just now, and if it still runs it is a member again at once; `meshd leave` there takes it out", safe(name))
+			for _, row := range state.Runtimes {
+				if away && row.State == proto.StateAway {
+					names = append(names, row.Name)
+				}
 			}
-			return err
+			if len(names) == 0 {
+				a.warnf("no member is away")
+			}
+			known := runtimesByName(state)
+			for _, name := range names {
+				name = strings.ToLower(unwrap(name))
+				if _, err := ask(ctx, a, mesh, &proto.ForgetRequest{Runtime: name}, func(reply *proto.WriteReply) string {
+					return fmt.Sprintf("Forgot %s.\n", safe(name)) + unseen(reply.UnseenBy, unseenWrite)
+				}); err != nil {
+					return err
+				}
+				if known[name].State == proto.StateLinked {
+					a.warnf("%s was heard just now, and if it still runs it is a member again at once; `meshd leave` there takes it out", safe(name))
+				}
+			}
+			return nil
 		}),
 	}
+	cmd.Flags().BoolVar(&away, "away", false, "forget every member that is away from here; first make sure that this runtime is not the one cut off")
+	return cmd
 }
 
 func leaveCommand(a *app) *cobra.Command {

@@ -102,7 +102,7 @@ group is stopped and the status is 10.`,
 }
 
 func runSession(outer string) string {
-	suffix := "-run-" + strings.ToLower(rand.Text()[:8])
+	suffix := proto.RunSessionMark + strings.ToLower(rand.Text()[:8])
 	return outer[:min(len(outer), proto.MaxSessionName-len(suffix))] + suffix
 }
 

@@ -157,11 +157,11 @@ func (h *handler) serveOperation(op *operation, w http.ResponseWriter, r *http.R
 	h.send(w, statusOf(w, o.Err), buf.Bytes())
 }
 
-// carryOut submits a request and returns its outcome. If it is a claim that may
-// wait and its client goes away, the wait is cancelled.
+// carryOut submits a request and returns its outcome. If it is a claim with a
+// wait or a request id, and its client goes away, the wait is cancelled.
 func (h *handler) carryOut(client context.Context, req proto.Request) wire.Outcome {
 	claim, ok := req.(*proto.ClaimRequest)
-	if !ok || claim.Wait <= 0 {
+	if !ok || claim.Wait <= 0 && claim.RequestID == "" {
 		return await(h.stopped, submit(h.Backend, req))
 	}
 	claim.RequestID = cmp.Or(claim.RequestID, rand.Text())

@@ -33,11 +33,13 @@ func Report(findings []proto.Finding) *proto.DoctorReply {
 	type kind struct {
 		code, symptomOf proto.FindingCode
 		severity        proto.Severity
+		// remedy tells problems with one code apart. Its start never has a name.
+		remedy string
 	}
 	var order []kind
 	alike := map[kind][]proto.Finding{}
 	for _, f := range findings {
-		k := kind{f.Code, f.SymptomOf, f.Severity}
+		k := kind{f.Code, f.SymptomOf, f.Severity, fmt.Sprintf("%.16s", f.Remedy)}
 		if alike[k] = append(alike[k], f); len(alike[k]) == 1 {
 			order = append(order, k)
 		}

@@ -21,23 +21,25 @@ const (
 var (
 	Paused = Problem{proto.FindingNoLink, warning, "Run `meshd link resume`."}
 	NoLink = Problem{proto.FindingNoLink, warning,
-		"Check the network and that the others run; `meshd link ls` shows why each attempt failed. If a member has a new address, run `meshd link add HOST:PORT`."}
+		"Check the network and that the others run; `meshd link ls` shows why each attempt failed. If a member has a new address, run `meshd link add HOST:PORT`. " +
+			"For members that are gone for good, such as killed CI jobs, run `meshd forget` with their names, or with --away for all that are away."}
+	LinkFails  = Problem{proto.FindingLinkFailing, warning, "Check the address and the network. Change a hub with `meshd restart --hub URL`, and drop an address with `meshd link remove`."}
 	NotInvited = Problem{proto.FindingNotJoined, severe,
 		"Start the sidecar with --join or MESHD_JOIN set to the output of `meshd invite`, or claim with --require local to work alone."}
 	NotJoined = Problem{proto.FindingNotJoined, severe,
 		"Restore a link to a member; `meshd link ls` shows why each attempt failed. To work alone, claim with --require local."}
 	AllLeft = Problem{proto.FindingNotJoined, severe,
 		"Link with any runtime of the mesh. If they are all gone for good, run `meshd forget` with the name of one; `meshd status --all` lists them."}
-	MemberAway = Problem{proto.FindingMemberAway, warning, "Start it or restore its link. If it is gone for good, run `meshd forget NAME`."}
+	MemberAway = Problem{proto.FindingMemberAway, warning, "Start it or restore its link. If it is gone for good, run `meshd forget NAME`; `meshd forget --away` forgets all that are away."}
 	MeshFull   = Problem{proto.FindingMeshFull, severe,
-		"Run `meshd forget` for members that are gone for good, or `meshd leave` on those that are not needed; `meshd status --all` lists them."}
+		"Run `meshd forget` for members that are gone for good (--away forgets all that are away), or `meshd leave` on those that are not needed; `meshd status --all` lists them."}
 	OlderRelease = Problem{proto.FindingOlderRelease, warning, "Upgrade meshd on NAME, and restart its sidecar."}
 	NewerFormat  = Problem{proto.FindingNewerFormat, warning, "Upgrade meshd on this runtime."}
 
 	HolderPaused   = Problem{proto.FindingClaimsNotReplicating, severe, Paused.remedy}
 	HolderUnlinked = Problem{proto.FindingClaimsNotReplicating, severe, "Restore a link; `meshd status` shows what is being dialled."}
 	HolderAway     = Problem{proto.FindingClaimsNotReplicating, severe,
-		"Restore a link to it, or wait for the claims to lapse; `meshd ls --runtime NAME` shows when."}
+		"Restore a link to it, or wait for the claims to lapse; `meshd ls --runtime NAME` shows when. If it is gone for good, run `meshd forget NAME`."}
 	Contest = Problem{proto.FindingContestedClaims, warning,
 		"The lower of each pair is released as lost once the two runtimes hear each other; `meshd ls` shows them."}
 	Uncompared = Problem{proto.FindingContestedClaims, warning,

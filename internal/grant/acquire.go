@@ -19,29 +19,29 @@ func (g *Grants) Claim(call *answer.Call, req *proto.ClaimRequest) *proto.Error 
 	if req.Wait > 0 && g.queue.waiting >= proto.MaxWaiters {
 		return proto.Errorf(proto.Overloaded, "%d requests are waiting for claims; nothing was written, so ask again shortly, or without wait", proto.MaxWaiters)
 	}
-	a, level := asker{call: call, since: g.clock.Mono}, round.LevelOf(req.Require)
+	a := asker{call: call, level: round.LevelOf(req.Require), since: g.clock.Mono}
 	if req.Wait > 0 {
 		a.deadline = a.since + time.Duration(req.Wait)
 	}
-	if g.repeat(a, req, level) {
+	if g.repeat(a, req) {
 		return nil
 	}
 	c := g.Table.Same(want)
 	if req.Wait == 0 || c != nil && c.Held() {
-		if err := g.rounds.Admit(level); err != nil {
+		if err := g.rounds.Admit(a.level); err != nil {
 			return err
 		}
 	}
 	switch {
 	case c == nil:
-		return g.acquire(a, req, want, level)
+		return g.acquire(a, req, want)
 	case c.Held():
-		g.renew(call, c, &proto.Event{TTL: ttlOr(req.TTL, c.TTL), Note: req.Note, RequestID: req.RequestID}, level)
+		g.renew(call, c, &proto.Event{TTL: ttlOr(req.TTL, c.TTL), Note: req.Note, RequestID: req.RequestID}, a.level)
 	default:
 		if req.RequestID != "" {
 			g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, RequestID: req.RequestID})
 		}
-		g.join(g.queue.bids[c], a, level)
+		g.join(g.queue.bids[c], a)
 	}
 	return nil
 }
@@ -55,7 +55,7 @@ func ttlOr(ttl *proto.Duration, otherwise time.Duration) time.Duration {
 
 // repeat answers a request that was made before, and reports whether it was. One that
 // was refused or withdrawn does not count.
-func (g *Grants) repeat(a asker, req *proto.ClaimRequest, level round.Level) bool {
+func (g *Grants) repeat(a asker, req *proto.ClaimRequest) bool {
 	id, found := g.Table.Requested(req.Session, req.RequestID)
 	if !found {
 		return false
@@ -68,14 +68,14 @@ func (g *Grants) repeat(a asker, req *proto.ClaimRequest, level round.Level) boo
 		if a.deadline == 0 && g.queue.waiting < proto.MaxWaiters {
 			a.deadline = b.lastDeadline()
 		}
-		g.join(b, a, level)
+		g.join(b, a)
 	default:
-		g.replyAsItStands(a.call, record, level)
+		g.replyAsItStands(a.call, record, a.level)
 	}
 	return true
 }
 
-func (g *Grants) acquire(a asker, req *proto.ClaimRequest, want claims.Want, level round.Level) *proto.Error {
+func (g *Grants) acquire(a asker, req *proto.ClaimRequest, want claims.Want) *proto.Error {
 	if g.journal.Queued.CountClaims() >= proto.MaxLiveClaims {
 		return proto.Errorf(proto.Overloaded, "this runtime has %d live claims, the most it may have; release some, or claim directories", proto.MaxLiveClaims)
 	}
@@ -96,19 +96,19 @@ func (g *Grants) acquire(a asker, req *proto.ClaimRequest, want claims.Want, lev
 	}); err != nil {
 		return err
 	}
-	in := g.weigh(blocker, level, req.Mode, nil)
+	in := g.weigh(blocker, a.level, req.Mode, nil)
 	if in != nil && in.blocker != nil && req.Wait == 0 {
 		a.call.RefuseWhenStored(g.errConflict(g.Table.Blockers(want, cmp.Or(place, claims.EndOfQueue), g.Overdue), false))
 		return nil
 	}
 	if g.rounds.Rejoin() {
-		in = g.weigh(blocker, level, req.Mode, nil)
+		in = g.weigh(blocker, a.level, req.Mode, nil)
 	}
 	if in != nil && in.gap != nil && g.patience(a, in) <= g.clock.Mono {
 		a.call.RefuseWhenStored(g.rounds.Refusal(in.gap, "no claim was written"))
 		return nil
 	}
 	terms := &proto.Terms{Session: req.Session, Paths: want.Paths(), Mode: req.Mode, Note: req.Note, RequestID: req.RequestID, Place: place}
-	g.open(&bid{level: level, ttl: ttlOr(req.TTL, proto.DefaultTTL)}, terms, a, in != nil)
+	g.open(&bid{ttl: ttlOr(req.TTL, proto.DefaultTTL)}, terms, a, in != nil)
 	return nil
 }

@@ -49,11 +49,12 @@ var moves = [...][]state{
 type bid struct {
 	state state
 	claim *claims.Claim
-	level round.Level
 	// ttl is the lease that was asked for.
 	ttl        time.Duration
 	askers     []asker
 	lateRounds int
+	// tried is the event of its last round.
+	tried proto.Stamp
 	// A parked bid has a timer, and a blocker unless it waits for a gap.
 	blocker *claims.Claim
 	timer   *clock.Timer
@@ -61,7 +62,8 @@ type bid struct {
 
 // asker is a request that is answered when a bid is decided.
 type asker struct {
-	call *answer.Call
+	call  *answer.Call
+	level round.Level
 	// since is when it was made, and deadline is zero for a request without wait.
 	since, deadline time.Duration
 }
@@ -78,6 +80,14 @@ type queue struct {
 }
 
 func (b *bid) waitingTTL() time.Duration { return min(b.ttl, proto.WaitingTTL) }
+
+// level returns what the strictest asker requires.
+func (b *bid) level() (level round.Level) {
+	for _, a := range b.askers {
+		level = max(level, a.level)
+	}
+	return level
+}
 
 func (b *bid) lastDeadline() (last time.Duration) {
 	for _, a := range b.askers {
@@ -134,17 +144,22 @@ func (g *Grants) open(b *bid, terms *proto.Terms, a asker, blocked bool) {
 	}
 }
 
-// join adds a request for a claim that already waits. The strictest request decides
-// what the claim requires.
-func (g *Grants) join(b *bid, a asker, level round.Level) {
-	b.level, b.askers = max(b.level, level), append(b.askers, a)
+// join adds a request for a claim that already waits.
+func (g *Grants) join(b *bid, a asker) {
+	b.askers = append(b.askers, a)
 	g.queue.count(1, a)
 	g.wake(b)
 }
 
 // review starts a round for a woken bid that only overdue claims block, or parks it.
 func (g *Grants) review(b *bid) {
-	if in := g.obstacle(b, g.Overdue, nil); in != nil {
+	// A member that it needs and that has yet to confirm its last round would let the next
+	// time out too. The bid would then keep its full lease for as long as it waits.
+	var last *round.Outcome
+	if missing := b.level().Missing(g.peers, new(round.Tally(g.peers, b.tried))); len(missing) > 0 {
+		last = &round.Outcome{Unseen: missing}
+	}
+	if in := g.obstacle(b, g.Overdue, last); in != nil {
 		g.park(b, in, g.Overdue)
 	} else {
 		g.retry(b)
@@ -161,7 +176,8 @@ func (g *Grants) retry(b *bid) {
 // attempt runs a round for a bid whose full lease was just written.
 func (g *Grants) attempt(b *bid) {
 	g.move(b, inRound)
-	level := b.level
+	level := b.level()
+	b.tried = g.journal.LastQueued()
 	g.rounds.Begin(level, func(o round.Outcome) { g.conclude(b, level, o) })
 }
 
@@ -173,7 +189,7 @@ func (g *Grants) conclude(b *bid, level round.Level, o round.Outcome) {
 	case o.Err != nil:
 		g.withdraw(b, o.Err)
 		return
-	case level != b.level:
+	case level != b.level():
 		// A stricter request has joined meanwhile.
 		g.retry(b)
 		return
@@ -273,7 +289,7 @@ func (g *Grants) withdraw(b *bid, refusal *proto.Error) {
 	// on to ask another runtime, which would otherwise refuse because of this claim.
 	level := round.Local
 	if refusal.Code == proto.ClaimConflict {
-		level = min(b.level, round.Linked)
+		level = min(b.level(), round.Linked)
 	}
 	g.rounds.Begin(level, func(round.Outcome) {
 		for _, a := range b.askers {

@@ -31,7 +31,7 @@ func (g *Grants) obstacle(b *bid, ignored func(*claims.Claim) bool, o *round.Out
 	if blocker == nil && verdict != claims.Done {
 		return &obstacle{}
 	}
-	return g.weigh(blocker, b.level, b.claim.Terms.Mode, o)
+	return g.weigh(blocker, b.level(), b.claim.Terms.Mode, o)
 }
 
 // weigh returns the obstacle to report, or nil. That is the blocker, if there is one,

@@ -64,7 +64,7 @@ func (g *Grants) replyAsItStands(call *answer.Call, record *proto.ClaimRecord, l
 // confirmed that lease and nobody contests it.
 func (g *Grants) claimReply(record *proto.ClaimRecord, unseen []string, until proto.Micros) *proto.ClaimReply {
 	reply := &proto.ClaimReply{Claim: g.Reader().Show(g.peers.Self, record), UnseenBy: append([]string{}, unseen...)}
-	if len(unseen) == 0 && reply.Claim.State == proto.Held && record.Terms.Mode != proto.Advisory && until > g.clock.Wall && !g.rounds.Joining() {
+	if len(unseen) == 0 && reply.Claim.State == proto.Held && record.Terms.Mode != proto.Advisory && until > g.clock.Wall && !g.peers.Joining {
 		reply.ExclusiveUntil = min(until, record.Expires()).Time()
 	}
 	return reply

@@ -53,7 +53,7 @@ func (n *Node) doctor() *proto.DoctorReply {
 func (n *Node) examineLinks() (findings []proto.Finding) {
 	self := n.config.Name
 	linked, reason := n.peers.Active()
-	if n.rounds.Joining() && !linked {
+	if n.peers.Joining && !linked {
 		findings = append(findings, n.rounds.WhyNotJoined())
 	}
 	switch away := n.peers.Names((*roster.Runtime).Away); {

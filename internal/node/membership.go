@@ -38,7 +38,7 @@ func (n *Node) forget(call *answer.Call, req *proto.ForgetRequest) *proto.Error 
 	}
 	n.journal.WhenStored(func(err *proto.Error) {
 		// The operator has said that there is nobody left to confirm this runtime.
-		if err == nil && n.peers.Alone() && (n.journal.Queued.Header().Returning || n.rounds.Joining() && !n.rounds.NeverLinked) {
+		if err == nil && n.peers.Alone() && (n.journal.Queued.Header().Returning || n.peers.Joining && !n.rounds.NeverLinked) {
 			n.enter()
 		}
 	})

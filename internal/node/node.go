@@ -35,6 +35,9 @@ type Config struct {
 	// Unjoined says that the runtime exists only to work in a mesh, and has never
 	// had a link. Until it has, it grants only what requires no other member.
 	Unjoined bool
+	// Ephemeral has it wait for a member after a restart too: its earlier link may
+	// have been with another newcomer.
+	Ephemeral bool
 	// CheckpointEvents is the least number of events between two checkpoints.
 	CheckpointEvents int
 	// CheckpointWeight, if set, is the weight of events that calls for a

@@ -96,6 +96,7 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 	if n.rounds.NeverLinked = n.config.Unjoined; !n.peers.Alone() {
 		n.rounds.LinkBy = now.Mono + proto.CatchUpTimeout
 	}
+	n.peers.Joining = n.config.Unjoined || n.config.Ephemeral && !n.peers.Alone()
 	n.rounds.Announce()
 	if recovery.Rewind {
 		n.rewind(recovery.Epoch)

@@ -31,6 +31,8 @@ type Roster struct {
 	Now  proto.Now
 	// Linked is set while a link is ready, and Paused while links are paused.
 	Linked, Paused bool
+	// Joining is set until a member has confirmed this runtime, where that is needed.
+	Joining bool
 
 	// HasLeases reports whether a runtime's replica has a claim that is not overdue.
 	HasLeases func(runtime string) bool

@@ -41,6 +41,7 @@ type Runtime struct {
 	Addresses []string
 	Version   string
 	Features  proto.Features
+	Joining   bool
 	Announced Announced
 	Acks      Acks
 

@@ -13,7 +13,7 @@ import (
 // left, or an ephemeral one that has never linked. Others grant without asking it,
 // so it grants nothing until a member has confirmed that it is there.
 type entrance struct {
-	// announced is the event to be confirmed. It is zero once that is done.
+	// announced is the event to be confirmed.
 	announced proto.Stamp
 	// NeverLinked is set for an ephemeral runtime until its first link.
 	NeverLinked bool
@@ -21,17 +21,14 @@ type entrance struct {
 	LinkBy time.Duration
 }
 
-// Joining reports whether this runtime still waits for that confirmation.
-func (e *entrance) Joining() bool { return e.announced != 0 }
-
 // Announce writes that this runtime runs, and is a member.
 func (rs *Rounds) Announce() {
 	e, header := &proto.Event{Kind: proto.RuntimeStarted}, rs.Journal.Queued.Header()
 	if header.Returning || header.Left && slices.ContainsFunc(rs.Peers.All(), func(r *roster.Runtime) bool { return !r.Forgotten() }) {
 		e.Reason = proto.ReasonReturning
 	}
-	if rs.Journal.Emit(e); e.Reason != "" || rs.NeverLinked {
-		rs.announced = e.Stamp
+	if rs.Journal.Emit(e); e.Reason != "" || rs.Peers.Joining {
+		rs.announced, rs.Peers.Joining = e.Stamp, true
 	}
 }
 
@@ -48,17 +45,19 @@ func (rs *Rounds) Rejoin() bool {
 // Introduced reports whether a member has confirmed a joining runtime, and all that it
 // has of other journals is folded here. We then know of every claim that was granted
 // without us, and whoever asks that member learns of us. If all others have departed,
-// any of them will do.
+// any of them will do. One that is itself joining knows no more than we do, and counts
+// only if every member is.
 func (rs *Rounds) Introduced() bool {
-	return rs.Joining() && slices.ContainsFunc(rs.Peers.Present(), func(r *roster.Runtime) bool {
-		return (r.IsMember() || rs.Peers.Alone()) && r.Acks.Confirmed >= rs.announced &&
+	settled := func(m *roster.Runtime) bool { return m.IsMember() && !m.Joining }
+	return rs.Peers.Joining && slices.ContainsFunc(rs.Peers.Present(), func(r *roster.Runtime) bool {
+		return (settled(r) || !slices.ContainsFunc(rs.Peers.Present(), settled)) && r.Acks.Confirmed >= rs.announced &&
 			!slices.ContainsFunc(slices.Concat(r.Acks.Ahead, r.Acks.Forgotten), rs.Peers.Misses)
 	})
 }
 
 // Enter ends the joining.
 func (rs *Rounds) Enter() {
-	rs.entrance = entrance{}
+	rs.entrance, rs.Peers.Joining = entrance{}, false
 	if header := rs.Journal.Queued.Header(); header.Returning && !header.Left {
 		rs.Journal.Emit(&proto.Event{Kind: proto.RuntimeStarted})
 	}

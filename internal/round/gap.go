@@ -25,7 +25,7 @@ func (rs *Rounds) Gap(level Level, excludes bool, o *Outcome) *Gap {
 	if !level.Asks() {
 		return nil
 	}
-	joining := excludes && rs.Joining()
+	joining := excludes && rs.Peers.Joining
 	if joining && !rs.Peers.Linked {
 		return &Gap{Reason: proto.NotJoined}
 	}
@@ -102,12 +102,14 @@ func (rs *Rounds) Refusal(g *Gap, consequence string) *proto.Error {
 		return refuse(g.Reason, why.Message+", so it cannot know what others hold", why.Remedy)
 	case g.Reason == proto.CatchingUp && names == "":
 		return refuse(g.Reason, "the time ran out before a member had confirmed that this runtime has joined", longer)
+	case g.Reason == proto.CatchingUp && len(g.Backlog) == 0:
+		return short(g.Reason, names+" is catching up, or over "+proto.RoundTimeout.String()+" away and back", "wait longer while BEHIND in `meshd status` falls")
 	case g.Reason == proto.CatchingUp:
 		return refuse(g.Reason, "the time ran out while this runtime and "+names+" were still catching up, and the paths may be held there", longer)
 	case reason == proto.Paused:
 		return short(reason, "links are paused, so "+names+" cannot confirm", "run `meshd link resume`")
 	case !linked:
-		return short(reason, "no link is ready, so "+names+" cannot confirm", "see `meshd status` for the links")
+		return short(reason, "no link is ready, so "+names+" cannot confirm", "see `meshd status` for the links, `meshd forget` runtimes that are gone for good")
 	case len(rs.Peers.Names((*roster.Runtime).Away)) == 0:
 		return short(g.Reason, names+" did not confirm in time", "queue with wait, see `meshd doctor` there")
 	}

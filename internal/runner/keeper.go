@@ -146,7 +146,9 @@ func (k *keeper) keep(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-released:
+		case reason := <-released:
+			// A sidecar that is stopping may answer no more reads.
+			return fmt.Errorf("stopped the command: %w", cmp.Or(k.look(ctx), ending(&proto.Claim{ID: k.claim.ID, Reason: reason})))
 		case <-time.After(next):
 		}
 		if !k.due() {
@@ -169,9 +171,10 @@ func (k *keeper) keep(ctx context.Context) error {
 }
 
 // hints returns a channel that is ready when a watch reports the claim's release.
-// If the watch fails or misses it, the next look finds out.
-func (k *keeper) hints(ctx context.Context) <-chan struct{} {
-	hints := make(chan struct{}, 1)
+// If the watch fails or misses it, the next look finds out. The watch also tells an
+// ephemeral sidecar that is asked to stop that a run is alive.
+func (k *keeper) hints(ctx context.Context) <-chan proto.Reason {
+	hints := make(chan proto.Reason, 1)
 	go func() {
 		events, err := k.mesh.Watch(ctx, proto.ClaimReleased)
 		if err != nil {
@@ -179,7 +182,7 @@ func (k *keeper) hints(ctx context.Context) <-chan struct{} {
 		}
 		for event := range events {
 			if event.Claim == k.claim.ID && len(hints) == 0 {
-				hints <- struct{}{}
+				hints <- event.Reason
 			}
 		}
 	}()

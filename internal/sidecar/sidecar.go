@@ -246,7 +246,7 @@ func (s *Sidecar) load(ctx context.Context, found journal.Recovery) (*node.Node,
 	cfg.Addresses, cfg.BeatCount, cfg.Paused = s.endpoint.Advertise, count, s.settings.links.Paused
 	cfg.CheckpointEvents, cfg.Retention = s.cfg.CheckpointEvents, s.cfg.Retention.Age
 	cfg.CheckpointWeight = s.cfg.Retention.CheckpointBytes()
-	cfg.Version, cfg.Unjoined = s.cfg.Version, s.cfg.Ephemeral && !s.identity.Linked
+	cfg.Version, cfg.Ephemeral, cfg.Unjoined = s.cfg.Version, s.cfg.Ephemeral, s.cfg.Ephemeral && !s.identity.Linked
 	if !s.identity.Linked {
 		// A roster from before the first link can only name an earlier inviter.
 		roster = proto.Roster{}
@@ -369,7 +369,7 @@ func (s *Sidecar) Halted() <-chan error { return s.halted }
 // Close answers what is under way, leaves the mesh if the runtime is ephemeral,
 // and stops. No goroutine outlives it, unless the directory is lost: the NATS
 // server cannot stop without writing, so the caller must then end the process.
-func (s *Sidecar) Close() error { return s.stop(s.cfg.Ephemeral) }
+func (s *Sidecar) Close() error { return s.stop(s.cfg.Ephemeral && s.awaitRuns()) }
 
 // CloseForRestart is [Sidecar.Close] for a runtime that will be back at once. It
 // stays a member and keeps its claims, even if it is ephemeral.
