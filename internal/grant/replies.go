@@ -141,7 +141,7 @@ func (g *Grants) errConflict(blockers iter.Seq[*claims.Claim], waited bool) *pro
 	if waited {
 		message, next = "the wait is over and "+message, "wait longer"
 	}
-	if r := g.peers.Get(c.Runtime); r != nil && !r.IsMember() {
+	if r := g.peers.Get(c.Runtime); r != nil && r.Departure != nil {
 		next = "its runtime has departed, so the claim lapses with its lease; " + next + ", or work on other paths"
 	} else {
 		next += ", work on other paths, or send " + c.Owner().String() + " a message"
@@ -159,7 +159,7 @@ func (g *Grants) errNotOurs(id string) *proto.Error {
 	}
 	holder := proto.Address{Runtime: runtime, Session: foreign.Terms.Session}
 	next := "ask the holder with `meshd send " + holder.String() + "`, or wait for the claim to end"
-	if !g.peers.Get(runtime).IsMember() {
+	if g.peers.Get(runtime).Departure != nil {
 		next = "that runtime has departed, so wait for the claim to lapse"
 	}
 	return proto.Errorf(proto.NotOwn, "claim %s belongs to %s, and only its runtime can change it; %s", id, holder, next)
