@@ -23,12 +23,12 @@ type scene struct {
 type event func(*scene)
 
 func newScene() *scene {
-	time := clock.New(proto.Now{Wall: 1e15})
-	journal := writer.New(writer.Config{Name: "a", Signer: proto.NewSigner([32]byte{}), Checkpoints: writer.Checkpoints{Events: 1000}}, time)
-	peers := roster.New("a", proto.Key{1}, time.Now)
-	s := &scene{Grants: New(&round.Rounds{Clock: time, Journal: journal, Peers: peers}), calls: answer.Calls{Journal: journal}, peer: peers.Add("b")}
+	at := clock.New(proto.Now{Wall: 1e15})
+	journal := writer.New(writer.Config{Name: "a", Signer: proto.NewSigner([32]byte{}), Checkpoints: writer.Checkpoints{Events: 1000}}, at)
+	peers := roster.New("a", proto.Key{1}, at.Now)
+	s := &scene{Grants: New(&round.Rounds{Clock: at, Journal: journal, Peers: peers}), calls: answer.Calls{Journal: journal}, peer: peers.Add("b")}
 	peers.Linked, s.Notify = true, func(string, *proto.Notice, string) {}
-	s.peer.Hear(time.Wall, proto.Mark{})
+	s.peer.Hear(at.Wall, proto.Mark{})
 	return s
 }
 

@@ -99,7 +99,8 @@ func (g *Grants) end(c *claims.Claim, why ending) {
 
 // tellOfEnd tells a session that it no longer holds a claim, unless it released that itself.
 func (g *Grants) tellOfEnd(c *claims.Claim, why ending) {
-	notice, cause := &proto.Notice{Kind: proto.NoticeClaimEnded, Claim: c.ID, Reason: why.reason}, ""
+	notice := &proto.Notice{Kind: proto.NoticeClaimEnded, Claim: c.ID, Reason: why.reason}
+	var cause string
 	switch {
 	case why.rival != nil:
 		notice.Rival, notice.RivalClaim = owner(why.rival).String(), why.rival.ID
