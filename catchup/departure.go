@@ -68,7 +68,7 @@ func (t *Tracker) survives(m *Member, mark proto.Mark) bool {
 		return true
 	}
 	for _, other := range t.active {
-		if p := roster.PositionOf(other.r.Acks.Marks, m.name); other != m && p != nil && p.Mark.After(mark) {
+		if p := roster.PositionOf(other.r.Acks.Marks, m.name); other != m && other.r.IsMember() && p != nil && p.Mark.After(mark) {
 			return true
 		}
 	}

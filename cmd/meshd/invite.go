@@ -84,7 +84,7 @@ func (a *app) membersAddresses(ctx context.Context) ([]string, error) {
 			others = append(others, link.Address)
 		}
 	}
-	addresses := append(ready, others...)
+	addresses := slices.Concat(ready, others)
 	return addresses[:min(len(addresses), most)], nil
 }
 

@@ -235,7 +235,7 @@ func TestTooManyLocalClientsShutOutNoPeer(t *testing.T) {
 	mesh, lim := newAuthority(t), defaults
 	lim.localConns = 4
 	b := startOpen(t, mesh.brokerConfig(t), lim)
-	for range lim.localConns - 1 { // The guard holds one.
+	for range lim.localConns - 1 { // The handler of stream requests holds one.
 		must(dial(t, b.URL()))(t)
 	}
 	if _, err := dial(t, b.URL()); !contains(err, "maximum account active connections") {

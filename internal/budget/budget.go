@@ -97,6 +97,8 @@ func classify(req proto.Request) (_ lane, replyBytes int) {
 		return page(req.Limit)
 	case *proto.PendingRequest:
 		return page(req.Limit)
+	case *proto.SessionsRequest:
+		return page(req.Limit)
 	case *proto.SentRequest:
 		return page(req.Limit)
 	}

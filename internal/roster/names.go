@@ -53,7 +53,9 @@ func (r *Runtime) Bind(p *proto.Position, inUse func() bool) bool {
 func (r *Runtime) yieldsNameTo(p *proto.Position) bool {
 	if p.Mark.Epoch == r.Known.Epoch {
 		// A forgetting names no key, so the heir's epoch may have been taken for r's.
-		return p.Heir && (r.Folded.Bare || r.Folded.Mark.Epoch < p.Mark.Epoch)
+		// One that never heard of r does not call itself an heir, but its entries show it.
+		older := r.Folded.Mark.Epoch < p.Mark.Epoch
+		return p.Heir && (r.Folded.Bare || older) || r.Departure != nil && !p.Bare && !r.Folded.Bare && older
 	}
 	return p.Mark.Epoch > r.Known.Epoch && (p.Heir || r.Departure != nil)
 }

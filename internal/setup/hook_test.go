@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -54,9 +55,9 @@ func listing(t *testing.T, dir string) (text string) {
 		switch {
 		case err != nil:
 			return err
-		case strings.Contains(" objects logs refs worktrees ", " "+info.Name()+" "):
+		case slices.Contains([]string{"objects", "logs", "refs", "worktrees"}, info.Name()):
 			return filepath.SkipDir
-		case strings.Contains(" index COMMIT_EDITMSG ", " "+info.Name()+" "), strings.HasSuffix(path, ".sample"):
+		case info.Name() == "index", info.Name() == "COMMIT_EDITMSG", strings.HasSuffix(path, ".sample"):
 		case info.Mode().IsRegular():
 			text += path + " " + info.Mode().String() + "\n" + read(t, path)
 		default:

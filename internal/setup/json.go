@@ -141,13 +141,14 @@ func (d *document) push(to *hujson.Value, name string, raw json.RawMessage, dept
 // drop undoes [document.push] for item i. The comments before it stay.
 func drop(from *hujson.Value, i int) {
 	list, next := items(from)
-	if i+1 < len(list) {
+	switch {
+	case i+1 < len(list):
 		next = &list[i+1].first.BeforeExtra
-	} else if i > 0 && list[i].last.AfterExtra == nil {
+	case i > 0 && list[i].last.AfterExtra == nil:
 		// No comma trails, so none may after the new last item.
 		list[i].first.BeforeExtra = slices.Concat(list[i-1].last.AfterExtra, list[i].first.BeforeExtra)
 		list[i-1].last.AfterExtra = nil
-	} else if i > 0 {
+	case i > 0:
 		list[i-1].last.AfterExtra = append(hujson.Extra{}, list[i-1].last.AfterExtra...) // The comma goes on trailing.
 	}
 	comments, space := splitSpace(list[i].first.BeforeExtra)

@@ -38,7 +38,9 @@ func (s *Sidecar) hasRuns() bool {
 	if !s.broker.Watched(proto.WatchPrefix + string(proto.ClaimReleased)) {
 		return false
 	}
-	isRun := func(row proto.Session) bool { return row.Claims > 0 && strings.Contains(row.Session, proto.RunSessionMark) }
+	isRun := func(row proto.Session) bool {
+		return row.Claims > 0 && strings.Contains(row.Session, proto.RunSessionMark)
+	}
 	for cursor := ""; ; {
 		reply, _ := s.loop.ask(s.ctx, &proto.SessionsRequest{Runtime: s.Name(), Cursor: cursor})
 		page, ok := reply.(*proto.SessionsReply)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -63,7 +64,7 @@ func (w *world) put(path, text string) {
 
 func (w *world) command(dir, program string, args ...string) *exec.Cmd {
 	cmd := harness.Command(dir, program, args...)
-	cmd.Env = append(w.env[:len(w.env):len(w.env)], "PWD="+dir)
+	cmd.Env = slices.Concat(w.env, []string{"PWD=" + dir})
 	return cmd
 }
 

@@ -28,7 +28,7 @@ func playScript(text string) (string, *failedCheck) {
 	s := &script{world: newWorld(0), names: map[string]string{}, ids: map[string]string{}, backups: map[*host]*disk{}}
 	s.steady, s.encode, s.story = true, true, &story{detail: tellOutcomes}
 	var out strings.Builder
-	violation := s.guard(func() {
+	violation := s.firstViolation(func() {
 		for line := range strings.Lines(text) {
 			if strings.HasPrefix(line, " ") {
 				continue

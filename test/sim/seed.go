@@ -24,7 +24,7 @@ func runSeed(seed uint64, detail verbosity) runResult {
 		// The wires then say which of a hub's clients can reach each other.
 		w.linkKind = proto.LinkHub
 	}
-	violation := w.guard(func() {
+	violation := w.firstViolation(func() {
 		t := newTrial(w)
 		for range t.acts {
 			t.play()

@@ -115,8 +115,8 @@ func (w *world) fail(check, format string, args ...any) {
 	panic(&failedCheck{Check: check, At: w.now, Detail: fmt.Sprintf(format, args...)})
 }
 
-// guard returns the violation that ends play, if one does. A panic is one too.
-func (w *world) guard(play func()) (violation *failedCheck) {
+// firstViolation returns the violation that ends play, if one does. A panic is one too.
+func (w *world) firstViolation(play func()) (violation *failedCheck) {
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
