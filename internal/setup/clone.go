@@ -92,7 +92,7 @@ func (c *Clone) Edit(ctx context.Context, dryRun bool, do func(*Editor) error) (
 	if err != nil {
 		return nil, err
 	}
-	ed := &Editor{DryRun: dryRun, record: r, clone: c.Data}
+	ed := &Editor{DryRun: dryRun, record: r, clone: c.Data, unrecorded: c.Done && !r.knows(c.Data)}
 	err = do(ed)
 	return ed.Changes, errors.Join(err, r.close())
 }

@@ -128,6 +128,8 @@ type Editor struct {
 	record *record
 	// clone names the clone in the record.
 	clone string
+	// unrecorded says that init has run and the record does not know it, as after the clone was moved.
+	unrecorded bool
 }
 
 // apply checks all edits before it makes any.
@@ -144,6 +146,9 @@ func (ed *Editor) apply(edits []edit) error {
 	}
 	for i, e := range edits {
 		f := files[i]
+		if ed.unrecorded && e.part.in(f.text) {
+			ed.record.noteLost(e.path)
+		}
 		ed.record.note(ed.clone, e.path, f, texts[i])
 		if f.exists && f.text == texts[i] && (!executable(e.mode) || runnable(f.mode)) {
 			continue

@@ -3,6 +3,7 @@ package setup
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -66,19 +67,24 @@ func (r *repo) worktrees(ctx context.Context) (roots []string, err error) {
 	return roots, err
 }
 
-// withSubmodules returns r, and its submodules that are checked out.
+// withSubmodules returns r, and the submodules that are checked out in any of its
+// worktrees. Each has hooks of its own.
 func (r *repo) withSubmodules(ctx context.Context) ([]*repo, error) {
 	repos := []*repo{r}
-	if !exists(filepath.Join(r.root, ".gitmodules")) {
-		return repos, nil
-	}
-	out, err := r.git(ctx, nil, "submodule", "foreach", "--quiet", "--recursive", "git rev-parse --show-toplevel")
-	for root := range strings.Lines(out) {
-		sub, err := openRepo(ctx, r.resolve(strings.TrimSuffix(root, "\n")))
-		if err != nil {
-			return nil, err
+	worktrees, err := r.worktrees(ctx)
+	for _, worktree := range worktrees {
+		if !exists(filepath.Join(worktree, ".gitmodules")) {
+			continue
 		}
-		repos = append(repos, sub)
+		out, listErr := (&repo{root: worktree}).git(ctx, nil, "submodule", "foreach", "--quiet", "--recursive", "git rev-parse --show-toplevel")
+		err = errors.Join(err, listErr)
+		for root := range strings.Lines(out) {
+			sub, err := openRepo(ctx, r.resolve(strings.TrimSuffix(root, "\n")))
+			if err != nil {
+				return nil, err
+			}
+			repos = append(repos, sub)
+		}
 	}
 	return repos, err
 }

@@ -169,10 +169,15 @@ func (ed *Editor) InstallCommitGuard(ctx context.Context, root string, g CommitG
 // UninstallCommitGuard takes the guard out of every place where it may be, and keeps what others have added.
 func (ed *Editor) UninstallCommitGuard(ctx context.Context, root string) error {
 	return eachRepo(ctx, root, func(r *repo) error {
-		userDir, _ := r.userHookDir(ctx)
+		// The first release wrote into the user's directory, which may be tracked or serve
+		// other repositories. Init never does, so its undoing leaves that alone.
+		dirs := []string{r.hookDir()}
+		if userDir, _ := r.userHookDir(ctx); ed.record == nil && userDir != r.hookDir() {
+			dirs = append(dirs, userDir)
+		}
 		edits, err := r.lefthookLeftovers(ctx)
 		edits = append(edits, r.forwarding(ctx, CommitGuard{}, r.ownDir())...)
-		for _, dir := range slices.Compact([]string{r.hookDir(), userDir}) {
+		for _, dir := range dirs {
 			err = errors.Join(err, ed.restoreKept(dir))
 			// A manager that finds a hook in its place gives it one of these suffixes.
 			for _, name := range []string{"pre-commit", "pre-commit.legacy", "pre-commit.old", "post-checkout", "post-checkout.old"} {

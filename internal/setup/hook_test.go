@@ -178,9 +178,49 @@ func TestASubmodulesCommitsAreGuarded(t *testing.T) {
 	t.Parallel()
 	root := newRepo(t)
 	run(t, root, "git clone -q . ../lib; git -c protocol.file.allow=always submodule add -q ../lib lib")
+	run(t, root, "git commit -qm lib; git worktree add -q ../other; git -C ../other -c protocol.file.allow=always submodule -q update --init")
+	other := filepath.Join(filepath.Dir(root), "other")
 	install(t, root, standIn(t))
+	if out, passed := commit(filepath.Join(other, "lib"), "10"); passed {
+		t.Errorf("the commit passed in another worktree: %q", out)
+	}
 	if out, passed := commit(filepath.Join(root, "lib"), "10"); passed {
 		t.Errorf("the commit passed: %q", out)
+	}
+	must(t, new(Editor).UninstallCommitGuard(t.Context(), other))
+	if out, passed := commit(filepath.Join(root, "lib"), "10"); !passed {
+		t.Errorf("the guard is left after an uninstall from another worktree: %q", out)
+	}
+}
+
+func TestUndoingInitLeavesTheUsersHookDirectoryAlone(t *testing.T) {
+	t.Parallel()
+	root, g := newRepo(t), standIn(t)
+	script := shebang + g.block().text() + "make lint\n"
+	path := write(t, filepath.Join(root, "tools", "pre-commit"), script, 0o755)
+	run(t, root, "git config core.hooksPath tools")
+	must(t, (&Editor{record: new(record)}).UninstallCommitGuard(t.Context(), root))
+	if got := read(t, path); got != script {
+		t.Errorf("undoing init left %q", got)
+	}
+	must(t, new(Editor).UninstallCommitGuard(t.Context(), root))
+	if got := read(t, path); got != shebang+"make lint\n" {
+		t.Errorf("uninstalling the guard left %q", got)
+	}
+}
+
+func TestAHookThatAToolPutAmongMeshdsIsKept(t *testing.T) {
+	t.Parallel()
+	root, g := newRepo(t), standIn(t)
+	run(t, root, "git config core.hooksPath tools")
+	install(t, root, g)
+	path := write(t, filepath.Join(root, ".git", ownDirName, "pre-push"), namedScript, 0o755)
+	if _, err := new(Editor).InstallCommitGuard(t.Context(), root, g); err == nil || !strings.Contains(err.Error(), path) {
+		t.Errorf("installing again: %v", err)
+	}
+	must(t, new(Editor).UninstallCommitGuard(t.Context(), root))
+	if got := read(t, path); got != namedScript {
+		t.Errorf("the hook became %q", got)
 	}
 }
 

@@ -132,6 +132,23 @@ func (r *record) note(clone, path string, f file, text string) {
 	r.Dirs = append(r.Dirs, missingDirs(path)...)
 }
 
+// knows reports whether any file was changed for a clone.
+func (r *record) knows(clone string) bool {
+	for _, was := range r.Files {
+		if slices.Contains(was.Clones, clone) {
+			return true
+		}
+	}
+	return false
+}
+
+// noteLost keeps a file that an earlier init has changed from being taken for its own original.
+func (r *record) noteLost(path string) {
+	if r.Files[path] == nil {
+		r.Files[path] = new(original)
+	}
+}
+
 // lookUp returns what the file at path was, and whether other clones need it.
 func (r *record) lookUp(clone, path string) (was original, shared bool) {
 	if r != nil && r.Files[path] != nil {

@@ -73,9 +73,24 @@ func (b block) add(text string) (string, error) {
 // whole is a file that is all meshd's.
 type whole string
 
-func (w whole) add(string) (string, error)            { return string(w), nil }
-func (whole) remove(_, before string) (string, error) { return before, nil }
-func (whole) in(text string) bool                     { return strings.Contains(text, "meshd") }
+func (whole) in(text string) bool { return strings.Contains(text, "meshd") }
+
+// foreign reports whether someone has put a file of their own in its place.
+func (w whole) foreign(text string) bool { return strings.TrimSpace(text) != "" && !w.in(text) }
+
+func (w whole) add(text string) (string, error) {
+	if w.foreign(text) {
+		return "", errors.New("it is not meshd's, which needs that name; move it away (a git hook, to where your other hooks are), and try again")
+	}
+	return string(w), nil
+}
+
+func (w whole) remove(text, before string) (string, error) {
+	if w.foreign(text) {
+		return text, nil
+	}
+	return before, nil
+}
 
 // table is a TOML table, whose header is its first line.
 type table string
