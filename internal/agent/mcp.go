@@ -69,8 +69,9 @@ type server struct {
 type agent struct {
 	*server
 	Caller Caller
-	// root is the directory that its paths are taken from.
-	root                  string
+	// root is the directory that its paths are taken from, and dir the one that it works in.
+	root, dir             string
+	checkout              *checkout.Checkout
 	session, host, branch string
 	// remarks is the advice that the tool has collected so far.
 	remarks []string
@@ -142,6 +143,14 @@ func (a *agent) scopes(field string, paths ...string) ([]string, error) {
 	scopes, warnings, err := checkout.Scopes(a.root, paths)
 	if err != nil {
 		return nil, proto.FieldErrorf(proto.InvalidRequest, field, "%v", err)
+	}
+	for _, scope := range scopes {
+		if a.checkout == nil {
+			break
+		}
+		if meant, ok := a.checkout.MeantFrom(a.dir, scope); ok {
+			warnings = append(warnings, fmt.Sprintf("%q is taken from the checkout's root, where it does not exist; did you mean %q?", scope, meant))
+		}
 	}
 	for _, warning := range warnings {
 		a.remarks = append(a.remarks, "Warning: "+warning)

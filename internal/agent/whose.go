@@ -18,9 +18,9 @@ const callIDKey = "claudecode/toolUseId"
 func (s *server) agentOf(ctx context.Context, call *mcp.CallToolRequest) (_ *agent, err error) {
 	caller := s.callerOf(ctx, call)
 	// A model thinks of paths from the root, wherever in the worktree it stands.
-	a := &agent{server: s, root: caller.Dir}
+	a := &agent{server: s, root: caller.Dir, dir: caller.Dir}
 	if c, ok := checkout.Find(caller.Dir); ok {
-		a.root, a.branch = c.Root, c.Branch()
+		a.checkout, a.root, a.branch = c, c.Root, c.Branch()
 	}
 	if a.Caller, err = s.Connect(a.root); err != nil {
 		return a, err

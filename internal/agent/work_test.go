@@ -57,6 +57,15 @@ func TestACallBelongsToTheWorktreeThatItsHookNamed(t *testing.T) {
 	}
 }
 
+func TestAPathThatWasMeantFromASubdirectoryIsWarnedOf(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	root, _ := r.clone()
+	r.check(os.MkdirAll(filepath.Join(root, "web", "app"), 0o777))
+	r.serve(agent.Config{Dir: filepath.Join(root, "web")}, mcp.NewClient(&mcp.Implementation{Name: "host"}, nil), nil)
+	r.call("mesh_claim", `{"paths":"app/new.ts"}`, `"paths":["app/new.ts"]`, `did you mean \"web/app/new.ts\"`)
+}
+
 func TestAServerOutsideTheWorkspaceAsksForItsRoots(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

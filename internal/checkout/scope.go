@@ -96,6 +96,17 @@ func Scopes(dir string, typed []string) (scopes, warnings []string, err error) {
 	return r.scopes, r.warnings, nil
 }
 
+// MeantFrom returns what a scope would be if it had been taken from dir, where it
+// matches what is on disk better than from the root.
+func (c *Checkout) MeantFrom(dir, scope string) (string, bool) {
+	prefix, inside := Below(c.Root, RealPath(dir))
+	onlyInDir := func(name string) bool {
+		return exists(filepath.Join(dir, name)) && !exists(filepath.Join(c.Root, name))
+	}
+	first, _, _ := strings.Cut(scope, "/")
+	return prefix + "/" + scope, inside && (onlyInDir(scope) || onlyInDir(first))
+}
+
 // reader collects the scopes of the paths that were typed in one directory.
 type reader struct {
 	dir string
