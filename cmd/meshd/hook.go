@@ -91,7 +91,7 @@ func (h *hook) run(ctx context.Context, host *hosts.Host) {
 	if h.call.Dir != "" {
 		h.home, _ = checkout.Find(h.call.Dir)
 	}
-	served := h.home != nil && h.serves(h.home)
+	served := h.home != nil && (h.serves(h.home) || h.stepOut())
 	switch {
 	case err != nil:
 		if served || h.local || h.call.Dir == "" {
@@ -120,6 +120,17 @@ func (h *hook) serves(c *checkout.Checkout) bool {
 		return h.local || datadir.Exists(c.DataDir())
 	}
 	return hasOwnSidecar(c)
+}
+
+// stepOut makes the checkout around the agent's its home, if the agent came from there. It has
+// then only changed into another repository, such as a vendored clone.
+func (h *hook) stepOut() bool {
+	outer, ok := checkout.Find(filepath.Dir(h.home.Root))
+	if !ok || !h.serves(outer) || !guard.BookIn(outer.DataDir()).Knows(guard.NewAgentID(h.call.Conversation, "")) {
+		return false
+	}
+	h.home, h.call.Dir = outer, outer.Root
+	return true
 }
 
 func hasOwnSidecar(c *checkout.Checkout) bool {

@@ -90,6 +90,15 @@ func (c *Checkout) Branch() string {
 	return ""
 }
 
+// RootNow returns the root of the worktree that has gitDir and was at root, which
+// `git worktree move` may have changed.
+func RootNow(gitDir, root string) string {
+	if link := follow(filepath.Join(gitDir, "gitdir"), ""); link != "" && exists(link) {
+		return filepath.Dir(link)
+	}
+	return root
+}
+
 // innermost returns the worktree or submodule that is nearest above path.
 func innermost(path string) (*Checkout, bool) {
 	c, ok := discover(path)

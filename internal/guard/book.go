@@ -65,6 +65,17 @@ type agentRecord struct {
 	Told map[string]string `json:"told,omitempty"`
 	// Changed has the time of each uncommitted change that has been looked at, by file.
 	Changed map[string]time.Time `json:"changed,omitempty"`
+	// Edits are the files that it has edited or tried to, by [editKey].
+	Edits map[string]editRecord `json:"edits,omitempty"`
+}
+
+// editKey names a file under one claim, so that an edit counts only while that claim lasts.
+func editKey(claim, file string) string { return claim + " " + file }
+
+type editRecord struct {
+	// Stopped says that the edit was not made, since the file was another agent's. Call is its tool call.
+	Stopped bool   `json:"stopped,omitempty"`
+	Call    string `json:"call,omitempty"`
 }
 
 type claimRecord struct {
@@ -72,8 +83,6 @@ type claimRecord struct {
 	Used    time.Time `json:"used"`
 	// Users are the agents that made the claim or edit under it. It ends with the last of them.
 	Users []AgentID `json:"users,omitempty"`
-	// Warned has the tool call at which an agent was told that the claim is another's.
-	Warned map[AgentID]string `json:"warned,omitempty"`
 	// File is set if the edit hook made the claim.
 	File *editedFile `json:"file,omitempty"`
 }
@@ -100,7 +109,14 @@ func (b Book) read() (p pages, raw []byte, err error) {
 	maps.DeleteFunc(p.Claims, func(_ string, c *claimRecord) bool {
 		return c == nil || time.Since(c.Used) > forgetAfter && !slices.ContainsFunc(c.Users, func(id AgentID) bool { return p.Agents[id] != nil })
 	})
+	p.followMoves()
 	return p, raw, nil
+}
+
+// Knows reports whether an agent has worked in the book's clone, and has not ended.
+func (b Book) Knows(id AgentID) bool {
+	p, _, _ := b.read() // one that cannot be read knows nobody
+	return p.Agents[id.main()] != nil
 }
 
 // update changes the book while no other process does. It gives change the time by the

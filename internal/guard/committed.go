@@ -73,6 +73,21 @@ func (f *editedFile) allow() { f.Allowed, f.Before = true, changedAt(f.path()) }
 // awaitsEdit reports whether the file is about to be written, perhaps once the user agrees.
 func (f *editedFile) awaitsEdit() bool { return f.Allowed && changedAt(f.path()).Equal(f.Before) }
 
+// followMoves finds the files of worktrees that git has moved.
+func (p *pages) followMoves() {
+	roots := map[repo]string{}
+	for _, c := range p.Claims {
+		if c.File == nil {
+			continue
+		}
+		r := c.File.Repo
+		if roots[r] == "" {
+			roots[r] = checkout.RootNow(r.GitDir, r.Root)
+		}
+		c.File.Repo.Root = roots[r]
+	}
+}
+
 // moved returns the edit hook's claims whose files may have been committed, by repository.
 func (p *pages) moved() map[repo][]string {
 	heads, ids := map[repo]string{}, map[repo][]string{}

@@ -26,7 +26,7 @@ func madeByHook(c *proto.Claim) bool { return strings.HasPrefix(c.Note, editNote
 type Verdict struct {
 	// Blocks are the claims of other sessions that hold the files, or are next in line for them.
 	Blocks []Block
-	// Shared are the session's claims that another agent works under. Each stops an agent once.
+	// Shared are the session's claims that another agent works under. Each file stops an agent once.
 	Shared []Block
 	// Claimed says that a claim was made or renewed, and UnseenBy who has not confirmed that.
 	Claimed  bool
@@ -126,15 +126,12 @@ func (a *Agent) recordEdit(ctx context.Context, call string, files []checkout.Fi
 				p.Claims[claim.ID] = record
 			}
 			if record == nil {
-				continue
+				record = &claimRecord{} // it is not kept
 			}
 			if record.Used = now; record.File != nil {
 				record.File.allow()
 			}
-			warnedAt, warned := record.Warned[a.ID]
-			again := call != "" && call == warnedAt || slices.ContainsFunc(shared, func(b Block) bool { return b.Claim.ID == claim.ID })
-			if a.intrudesOn(record) && (!warned || again) {
-				put(&record.Warned, a.ID, call)
+			if a.stopsAt(p, record, editKey(claim.ID, files[i].Name), call) {
 				shared = addBlock(shared, Block{Claim: claim}, files[i].Name)
 			} else {
 				record.addUser(a.ID)
@@ -144,11 +141,36 @@ func (a *Agent) recordEdit(ctx context.Context, call string, files []checkout.Fi
 	return shared, err
 }
 
-// intrudesOn reports whether a claim is another agent's. An agent and its subagent work
-// together, but two subagents do not know of each other.
-func (a *Agent) intrudesOn(c *claimRecord) bool {
-	return a.ID != "" && !slices.Contains(c.Users, a.ID) &&
-		slices.ContainsFunc(c.Users, func(user AgentID) bool { return !user.within(a.ID) && !a.ID.within(user) })
+// stopsAt records an edit under a claim, and reports whether it is to be stopped with a warning:
+// once, if the claim is another agent's, or if they share it and the other has edited the file.
+func (a *Agent) stopsAt(p *pages, c *claimRecord, key, call string) bool {
+	if a.ID == "" {
+		return false
+	}
+	// An agent and its subagent work together, but two subagents do not know of each other.
+	stranger := func(id AgentID) bool { return id != "" && !id.within(a.ID) && !a.ID.within(id) }
+	stop := !slices.Contains(c.Users, a.ID) && slices.ContainsFunc(c.Users, stranger)
+	for id, other := range p.Agents {
+		if edit, ok := other.Edits[key]; ok && !edit.Stopped && stranger(id) {
+			stop = true
+		}
+	}
+	me := p.Agents[a.ID]
+	last, known := me.Edits[key]
+	if known {
+		stop = last.Stopped && call != "" && call == last.Call // a host may run two hooks for one call
+	} else if len(me.Edits) >= mostRemembered {
+		clear(me.Edits)
+	}
+	switch {
+	case stop:
+		put(&me.Edits, key, editRecord{Stopped: true, Call: call})
+	case c.File == nil:
+		put(&me.Edits, key, editRecord{})
+	default:
+		delete(me.Edits, key) // the claim is on this one file, so its users say who edits it
+	}
+	return stop
 }
 
 // whyNot replaces a timeout with the link or the catch-up that the claim waited for.

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// mostRemembered bounds the changed files that the book keeps for one agent.
+// mostRemembered bounds the changed files, and the edits, that the book keeps for one agent.
 const mostRemembered = 1000
 
 // changes returns when each file with an uncommitted change was changed, for the repository
