@@ -19,7 +19,7 @@ func TestANewcomerHonoursAForgottenHolderWithALongJournal(t *testing.T) {
 	held := holder.Claim("deploy", "deploy/staging").Claim
 	harness.WaitLevel(t, alpha, holder)
 	holder.Kill()
-	alpha.WaitRuntime(holder.Name, proto.StateAway)
+	alpha.WaitFinding(proto.FindingNoLink, "alpha")
 	if shown := alpha.CLI("doctor").Want(t, 10, "no_link", "require all", "claims_not_replicating").Stdout; strings.Contains(shown, "member_away") {
 		t.Errorf("doctor shows a symptom beside its cause:\n%s", shown)
 	}

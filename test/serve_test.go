@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -134,7 +135,9 @@ func TestAnInviteIsNeededOnceAndHarmlessToRepeat(t *testing.T) {
 	if strings.Contains(alpha.Log()+beta.Log(), token) {
 		t.Fatal("the invite is in a log")
 	}
-	beta.CLI("invite").Want(t, 1, "--peer-listen")
+	if invite, err := proto.ParseInvite(beta.Invite()); err != nil || !slices.Contains(invite.Addresses, alpha.PeerAddress()) {
+		t.Fatalf("a member without a port invites to %v, want its inviter's %s (%v)", invite.Addresses, alpha.PeerAddress(), err)
+	}
 }
 
 func TestALinkedDirectoryRefusesAnotherMesh(t *testing.T) {

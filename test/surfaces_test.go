@@ -165,6 +165,8 @@ func answersOver(t *testing.T, open func(*testing.T, *harness.Sidecar) surface) 
 	alpha.Pause()
 	beta.Stop()
 
+	// An MCP call would open it, and an answer says whether the recipient is open.
+	alpha.Do(&proto.SessionOpenRequest{Session: "bob", Delivery: proto.ManualFlush})
 	ask, id := open(t, alpha), ""
 	for _, c := range surfaceCases {
 		ids := strings.NewReplacer("$ID", id, "$FOREIGN", foreign)

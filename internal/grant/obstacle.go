@@ -1,6 +1,7 @@
 package grant
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"time"
@@ -50,11 +51,20 @@ func (g *Grants) weigh(blocker *claims.Claim, level round.Level, mode proto.Mode
 // One that reads as a later waiter may have been granted just before its runtime died.
 func (g *Grants) perhapsGranted(c *claims.Claim, ignored func(*claims.Claim) bool) iter.Seq[*claims.Claim] {
 	return func(yield func(*claims.Claim) bool) {
-		if c.Terms.Place != 0 || !slices.ContainsFunc(g.peers.Present(), (*roster.Runtime).MayHoldLeases) {
+		if !slices.ContainsFunc(g.peers.Present(), (*roster.Runtime).MayHoldLeases) {
 			return
 		}
+		stamp := c.Stamp
+		if c.Terms.Place != 0 {
+			// For part of a held claim, it is enough that they saw the session's held claims.
+			stamp = 0
+			for _, held := range slices.DeleteFunc(g.OfSession(c.Terms.Session), func(c *claims.Claim) bool { return !c.Held() }) {
+				stamp = max(stamp, held.Stamp)
+			}
+			stamp = cmp.Or(stamp, c.Stamp)
+		}
 		for other := range g.Table.Blockers(c.Want(), claims.EndOfQueue, ignored) {
-			if r := g.peers.Get(other.Runtime); r != nil && !r.IsMember() && r.Acks.Confirmed < c.Stamp && !yield(other) {
+			if r := g.peers.Get(other.Runtime); r != nil && !r.IsMember() && r.Acks.Confirmed < stamp && !yield(other) {
 				return
 			}
 		}

@@ -46,17 +46,29 @@ func (g *Grants) replyHeld(call *answer.Call, c *claims.Claim, p promise, err *p
 // replyAsItStands answers with one of our claims, and writes nothing.
 func (g *Grants) replyAsItStands(call *answer.Call, record *proto.ClaimRecord, level round.Level) {
 	latest := func() *proto.ClaimRecord { return cmp.Or(g.journal.Stored.Claim(record.ID), record) }
-	if record.Fence == 0 || record.Until == record.Expires() && len(record.Renewals) == 0 {
-		call.ReplyWhenStored(func() proto.Reply { return g.claimReply(latest(), record.UnseenBy, record.Until) })
+	if record.Fence == 0 {
+		call.ReplyWhenStored(func() proto.Reply { return g.claimReply(latest(), nil, 0) })
 		return
 	}
-	// It was renewed, and the journal says only who saw the grant.
-	until := record.Until
-	if len(record.UnseenBy) > 0 {
+	// The journal says who missed the grant. Members may have come since, and if the
+	// claim was renewed, any of them may lack its latest lease.
+	stamp, missed, until := record.Stamp, record.UnseenBy, record.Until
+	if len(missed) > 0 {
 		until = 0
 	}
-	g.rounds.ReplyAfter(call, g.journal.LastQueued(), level, func(o round.Outcome) proto.Reply {
-		return g.claimReply(latest(), g.rounds.Unconfirmed(o), until)
+	c := g.Table.Get(g.peers.Self, record.ID)
+	if record.Until != record.Expires() || len(record.Renewals) > 0 || c != nil && c.ShortenedAfter(record.Fence) {
+		stamp, missed = g.journal.LastQueued(), nil
+	}
+	g.journal.WhenStored(func(err *proto.Error) {
+		if err != nil {
+			call.Refuse(err)
+			return
+		}
+		g.rounds.ReplyAfter(call, stamp, level, func(o round.Outcome) proto.Reply {
+			o.Unseen = append(o.Unseen, missed...)
+			return g.claimReply(latest(), g.rounds.Unconfirmed(o), until)
+		})
 	})
 }
 

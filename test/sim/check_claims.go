@@ -27,6 +27,8 @@ type lease struct {
 	grant, end *record
 	// grantWrite is the write that it was granted for.
 	grantWrite write
+	// answered is set once a request has been told of the grant.
+	answered bool
 	// decided is when the grant was, and voters are those that surely took part in it.
 	decided time.Duration
 	voters  []*host
@@ -190,9 +192,11 @@ func (w *world) checkClaimReply(p *process, c *call, reply *proto.ClaimReply) {
 		if c.takenAt == l.writes[0].at && l.grantedTTL == proto.WaitingTTL && c.ttl() > proto.WaitingTTL {
 			w.fail(shortWait, "%s was granted %s with a waiter's lease, and not for %v", p.label, l.id, c.ttl())
 		}
-		if c.takenAt < l.decided || c.takenAt == l.writes[0].at {
+		// A repeat in the step of the grant is answered with what the first request was granted.
+		if c.takenAt < l.decided || c.takenAt == l.writes[0].at && !l.answered {
 			w.checkAsked(p, req, l)
 		}
+		l.answered = true
 	case claims && req.RequestID != "" && (written.at != c.takenAt || !written.carries(req.RequestID)):
 		// It is a repeat, and speaks of the lease as it stood and the members of that time.
 		w.count(repeatedClaim, true)

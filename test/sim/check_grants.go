@@ -16,6 +16,8 @@ func (w *world) checkGrant(p *process, l *lease) {
 	for _, earlier := range w.ledger.granted {
 		switch {
 		case earlier.excuse != noExcuse || !earlier.conflicts(l):
+		case l.until <= earlier.decided:
+			// A failing disk stored l so late that its lease was over before the other's grant.
 		case earlier.unanimous && l.unanimous && slices.Contains(l.voters, earlier.owner):
 			if earlier.end == nil {
 				w.fail(promise3, "%s is granted %s before %s has ended %s", p.label, l.id, earlier.owner.label, earlier.id)

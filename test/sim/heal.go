@@ -15,6 +15,9 @@ const (
 	// settleWithin bounds each stage of healing, and lookEvery is how often it is looked at.
 	settleWithin = 40 * time.Second
 	lookEvery    = 150 * time.Millisecond
+	// thinMesh is the most runtimes that must settle over the thinnest wires. Among more,
+	// the acks alone can fill one, a limit that docs/NETWORKS.md states.
+	thinMesh = 5
 )
 
 // heal ends every fault. The mesh must then agree and settle its contests by
@@ -22,6 +25,9 @@ const (
 func (t *trial) heal() {
 	t.healing = true
 	for _, x := range t.wires {
+		if len(t.present()) > thinMesh {
+			x.usual.rate = 0
+		}
 		t.mend(x)
 	}
 	for _, h := range t.present() {
