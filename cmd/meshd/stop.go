@@ -104,6 +104,7 @@ func (a *app) warnIfUnconfirmed(dir string) bool {
 		a.warnf("no peer has this runtime's last entries, or any others: %s never linked, so no member saw its claims or got its messages", id.Name)
 	case !datadir.Left(dir):
 		a.warnf("no peer has this runtime's last entries, so members still wait for it, and its claims look held until they lapse; "+
+			"either no link was ready, or a `meshd run` still held a claim (the log says which); "+
 			"start and stop it again where it can link, or run `meshd forget %s` on a member", id.Name)
 	default:
 		return false

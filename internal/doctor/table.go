@@ -27,7 +27,7 @@ var (
 	NotInvited = Problem{proto.FindingNotJoined, severe,
 		"Start the sidecar with --join or MESHD_JOIN set to the output of `meshd invite`, or claim with --require local to work alone."}
 	NotJoined = Problem{proto.FindingNotJoined, severe,
-		"Restore a link to a member; `meshd link ls` shows why each attempt failed. To work alone, claim with --require local."}
+		"Start a member that has joined, such as the inviter, and restore the link to it; `meshd link ls` shows why each attempt failed. To work alone, claim with --require local."}
 	AllLeft = Problem{proto.FindingNotJoined, severe,
 		"Link with any runtime of the mesh. If they are all gone for good, run `meshd forget` with the name of one; `meshd status --all` lists them."}
 	MemberAway = Problem{proto.FindingMemberAway, warning, "Start it or restore its link. If it is gone for good, run `meshd forget NAME`; `meshd forget --away` forgets all that are away."}

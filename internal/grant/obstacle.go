@@ -56,10 +56,13 @@ func (g *Grants) perhapsGranted(c *claims.Claim, ignored func(*claims.Claim) boo
 		}
 		stamp := c.Stamp
 		if c.Terms.Place != 0 {
-			// For part of a held claim, it is enough that they saw the session's held claims.
+			// For part of a held claim, it is enough that they saw that claim.
+			part, _ := claims.ParseScope(c.Terms.Paths[0])
 			stamp = 0
-			for _, held := range slices.DeleteFunc(g.OfSession(c.Terms.Session), func(c *claims.Claim) bool { return !c.Held() }) {
-				stamp = max(stamp, held.Stamp)
+			for _, whole := range g.OfSession(c.Terms.Session) {
+				if whole.Held() && g.Table.Overlaps(whole, part) {
+					stamp = max(stamp, whole.Stamp)
+				}
 			}
 			stamp = cmp.Or(stamp, c.Stamp)
 		}

@@ -52,7 +52,7 @@ func (g *Grants) replyAsItStands(call *answer.Call, record *proto.ClaimRecord, l
 	}
 	// The journal says who missed the grant. Members may have come since, and if the
 	// claim was renewed, any of them may lack its latest lease.
-	stamp, missed, until := record.Stamp, record.UnseenBy, record.Until
+	stamp, missed, until := record.Fence, record.UnseenBy, record.Until
 	if len(missed) > 0 {
 		until = 0
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/meshd/meshd/internal/doctor"
 	"github.com/meshd/meshd/internal/prose"
 	"github.com/meshd/meshd/internal/roster"
+	"github.com/meshd/meshd/internal/round"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -53,7 +54,7 @@ func (n *Node) doctor() *proto.DoctorReply {
 func (n *Node) examineLinks() (findings []proto.Finding) {
 	self := n.config.Name
 	linked, reason := n.peers.Active()
-	if n.peers.Joining && !linked {
+	if n.peers.Joining && (!linked || n.clock.Mono >= n.rounds.LinkBy && len(round.Backlog(n.peers, nil)) == 0) {
 		findings = append(findings, n.rounds.WhyNotJoined())
 	}
 	switch away := n.peers.Names((*roster.Runtime).Away); {

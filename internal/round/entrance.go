@@ -10,7 +10,7 @@ import (
 )
 
 // entrance is the way into the mesh of a runtime that nobody waits for: one that
-// left, or an ephemeral one that has never linked. Others grant without asking it,
+// left, or an ephemeral one that has just started. Others grant without asking it,
 // so it grants nothing until a member has confirmed that it is there.
 type entrance struct {
 	// announced is the event to be confirmed.

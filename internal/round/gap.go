@@ -101,7 +101,7 @@ func (rs *Rounds) Refusal(g *Gap, consequence string) *proto.Error {
 		why := rs.WhyNotJoined()
 		return refuse(g.Reason, why.Message+", so it cannot know what others hold", why.Remedy)
 	case g.Reason == proto.CatchingUp && names == "":
-		return refuse(g.Reason, "the time ran out before a member had confirmed that this runtime has joined", longer)
+		return refuse(g.Reason, "the time ran out before a member had confirmed that this runtime has joined", rs.WhyNotJoined().Remedy)
 	case g.Reason == proto.CatchingUp && len(g.Backlog) == 0:
 		return short(g.Reason, names+" is catching up, or over "+proto.RoundTimeout.String()+" away and back", "wait longer while BEHIND in `meshd status` falls")
 	case g.Reason == proto.CatchingUp:

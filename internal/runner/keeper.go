@@ -34,6 +34,8 @@ type keeper struct {
 	unseen []string
 	// inUse is set if processes that could not be killed may still use the paths.
 	inUse bool
+	// releases is the watch of all releases, or nil if it could not be begun.
+	releases <-chan proto.LogEvent
 
 	mu sync.Mutex
 	// since is when the last confirmed request was sent. The sidecar's lease began
@@ -137,7 +139,7 @@ func (k *keeper) askOnce(ctx context.Context, req proto.ClaimRequest) (*proto.Cl
 
 // keep renews until ctx or the claim ends, and returns the reason.
 func (k *keeper) keep(ctx context.Context) error {
-	released := k.hints(ctx)
+	released := k.hints()
 	for failing := false; ; {
 		next := min(k.remaining()-k.ttl*2/3, lookInterval)
 		if failing {
@@ -170,17 +172,15 @@ func (k *keeper) keep(ctx context.Context) error {
 	}
 }
 
-// hints returns a channel that is ready when a watch reports the claim's release.
-// If the watch fails or misses it, the next look finds out. The watch also tells an
-// ephemeral sidecar that is asked to stop that a run is alive.
-func (k *keeper) hints(ctx context.Context) <-chan proto.Reason {
+// hints returns a channel that is ready when the watch reports the claim's release.
+// If the watch has failed or misses it, the next look finds out.
+func (k *keeper) hints() <-chan proto.Reason {
 	hints := make(chan proto.Reason, 1)
+	if k.releases == nil {
+		return hints
+	}
 	go func() {
-		events, err := k.mesh.Watch(ctx, proto.ClaimReleased)
-		if err != nil {
-			return
-		}
-		for event := range events {
+		for event := range k.releases {
 			if event.Claim == k.claim.ID && len(hints) == 0 {
 				hints <- event.Reason
 			}

@@ -113,6 +113,11 @@ func Run(ctx context.Context, mesh Mesh, job Job) (Result, error) {
 	ttl := *cmp.Or(job.Claim.TTL, new(proto.Duration(DefaultTTL)))
 	job.Claim.TTL = &ttl
 	k := &keeper{mesh: mesh, job: job, ttl: time.Duration(ttl)}
+	// The watch begins before the claim, since it also tells an ephemeral sidecar that
+	// is asked to stop that this run is alive.
+	watching, endWatch := context.WithCancel(context.WithoutCancel(ctx))
+	defer endWatch()
+	k.releases, _ = mesh.Watch(watching, proto.ClaimReleased)
 	defer untilSignal(context.WithoutCancel(ctx), signals, k.release)
 
 	if sig := untilSignal(ctx, signals, func(ctx context.Context) { err = k.acquire(ctx) }); sig != nil {

@@ -15,7 +15,7 @@ import (
 
 const ownDirName = "meshd-hooks"
 
-const forwardScript = shebang + `# Written by meshd. It runs the hook that git would run without meshd.
+const forwardScript = shebang + signature + ` It runs the hook that git would run without meshd.
 hooks=$(git config --type=path --get-all core.hooksPath | grep -v '/` + ownDirName + `$' | tail -n 1)
 [ -n "$hooks" ] || hooks=$(git rev-parse --git-common-dir)/hooks
 hook=$hooks/$(basename "$0")

@@ -171,7 +171,10 @@ func (ed *Editor) UninstallCommitGuard(ctx context.Context, root string) error {
 	return eachRepo(ctx, root, func(r *repo) error {
 		// The first release wrote into the user's directory, which may be tracked or serve
 		// other repositories. Init never does, so its undoing leaves that alone.
-		dirs := []string{r.hookDir()}
+		var dirs []string
+		if ed.record == nil || r.resolve(r.hookDir()) == r.hookDir() {
+			dirs = append(dirs, r.hookDir())
+		}
 		if userDir, _ := r.userHookDir(ctx); ed.record == nil && userDir != r.hookDir() {
 			dirs = append(dirs, userDir)
 		}

@@ -73,7 +73,16 @@ func (b block) add(text string) (string, error) {
 // whole is a file that is all meshd's.
 type whole string
 
-func (whole) in(text string) bool { return strings.Contains(text, "meshd") }
+func (w whole) in(text string) bool {
+	// Another tool's git hook may well name meshd, if only in a path.
+	if strings.Contains(string(w), signature) {
+		return strings.Contains(text, signature)
+	}
+	return strings.Contains(text, "meshd")
+}
+
+// signature marks the git hooks that meshd writes whole.
+const signature = "# Written by meshd."
 
 // foreign reports whether someone has put a file of their own in its place.
 func (w whole) foreign(text string) bool { return strings.TrimSpace(text) != "" && !w.in(text) }

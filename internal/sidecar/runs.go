@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -18,7 +19,7 @@ const runsTimeout = 35 * time.Second
 func (s *Sidecar) awaitRuns() bool {
 	ctx, cancel := context.WithTimeout(s.ctx, runsTimeout)
 	defer cancel()
-	for told := false; s.hasRuns(); told = true {
+	for told := false; s.dir.Check() == nil && s.hasRuns(); told = true {
 		if !told {
 			s.log.Info().Msgf("waiting up to %v for `meshd run` to end, before leaving the mesh", runsTimeout)
 		}
@@ -42,10 +43,10 @@ func (s *Sidecar) hasRuns() bool {
 		return row.Claims > 0 && strings.Contains(row.Session, proto.RunSessionMark)
 	}
 	for cursor := ""; ; {
-		reply, _ := s.loop.ask(s.ctx, &proto.SessionsRequest{Runtime: s.Name(), Cursor: cursor})
+		reply, err := s.loop.ask(s.ctx, &proto.SessionsRequest{Runtime: s.Name(), Cursor: cursor})
 		page, ok := reply.(*proto.SessionsReply)
 		if !ok {
-			return false
+			return errors.Is(err, proto.Overloaded)
 		}
 		if found := slices.ContainsFunc(page.Sessions, isRun); found || page.Next == "" {
 			return found
