@@ -130,7 +130,11 @@ func (t *Tracker) takeRun(from *link, run *proto.Run) {
 	}
 	fresh := slices.IndexFunc(entries, func(e *proto.Sealed) bool { return e.Mark().After(in.tip) })
 	if fresh >= 0 && !t.enqueue(m, entries[fresh:], run.Rebase && fresh == 0) {
-		m.noteGap(t.now.Mono)
+		// Only the source's runs show a loss. Asking again restarts its time to answer,
+		// so another link's runs could keep a source that has nothing from being replaced.
+		if from == in.source {
+			m.noteGap(t.now.Mono)
+		}
 		return
 	}
 	in.askAgain, in.moreQueued = in.askAgain || run.More && from == in.source, run.Queued

@@ -170,6 +170,28 @@ func TestAnOvertakenBeatStillOffersItsJournal(t *testing.T) {
 	}
 }
 
+// A late request makes c push entries that a cannot use, while the source has no more to give.
+func TestRunsFromAnotherLinkDoNotKeepAStalledSource(t *testing.T) {
+	const toC = toB + 1
+	theirs := journalOf("b", 3, "")
+	s := newScene(proto.KnownFeatures, at(theirs[0]))
+	s.flush(0)
+	s.run(theirs[0])
+	s.flush(0)
+	s.LinkUp(toC, proto.LinkDialled, &proto.Greeting{
+		Runtime: "c", Key: signerOf("c").Key(), Marks: []*proto.Position{at(journalOf("c", 1, "")[0])}, Features: proto.KnownFeatures,
+	})
+	const pause = stallAfter / 2
+	for range 12 {
+		s.Advance(proto.Now{Wall: s.now.Wall.Add(pause), Mono: s.now.Mono + pause})
+		s.Receive(toC, &proto.Frame{Run: &proto.Run{Runtime: "b", Entries: [][]byte{theirs[2].Raw}}})
+		s.flush(0)
+	}
+	if source := s.Member("b").intake.source; source == nil || source.peer != "c" {
+		t.Error("b's journal is not asked of c, which alone has more of it")
+	}
+}
+
 func TestBeatsCarryTheRelease(t *testing.T) {
 	head := at(journalOf("b", 1, "")[0])
 	s := newScene(proto.KnownFeatures, head)
