@@ -67,6 +67,9 @@ func (x *index[V]) remove(s Scope, v V) { x.root.remove(s.key, 0, indexValue[V]{
 // change during the iteration.
 func (x *index[V]) overlapping(s Scope, except V, work *meter) iter.Seq[V] {
 	return func(yield func(V) bool) {
+		if !work.spend(0) {
+			return // An earlier scope used up the work, and even splitting this one takes time.
+		}
 		var buffer [usualSegments]string
 		search := indexSearch[V]{scope: s, needed: neededBy(s), except: except, work: work, yield: yield}
 		search.follow(&x.root, s.appendGlob(buffer[:0], work), !s.wild, false)

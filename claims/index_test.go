@@ -239,3 +239,21 @@ func BenchmarkIndex(b *testing.B) {
 		}
 	}
 }
+
+func TestASearchThatIsOutOfWorkDoesNotEvenSplitItsScope(t *testing.T) {
+	deep, err := ParseScope(strings.Repeat("?/", 250))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var x index[int]
+	x.add(deep, 1)
+	allocations := func(steps int) float64 {
+		return testing.AllocsPerRun(1, func() {
+			for range x.overlapping(deep, noValue, &meter{steps}) {
+			}
+		})
+	}
+	if idle, splitting := allocations(-1), allocations(0); idle >= splitting {
+		t.Errorf("a search allocates %v times when it is out of work, and %v times when it gets as far as splitting", idle, splitting)
+	}
+}

@@ -15,7 +15,9 @@ const (
 	// one kind of input delays the others by one step only.
 	maxBatch = 128
 	// maxBatchPaths ends a batch early, since each path takes time to clean and look up.
+	// A path counts once more for every pathBytes of its length.
 	maxBatchPaths = 2 * proto.MaxPaths
+	pathBytes     = 64
 	// maxNews bounds the frames and results that wait for a step. Beyond it,
 	// those who bring them wait.
 	maxNews = 64
@@ -114,11 +116,15 @@ func (l *loop) accept(s submission) {
 		l.lastID++
 		l.answers[l.lastID], s.input = s.answer, node.Request{ID: l.lastID, Body: s.request}
 	}
+	var paths []string
 	switch req := s.request.(type) {
 	case *proto.CheckRequest:
-		l.paths += len(req.Paths)
+		paths = req.Paths
 	case *proto.ClaimRequest:
-		l.paths += len(req.Paths)
+		paths = req.Paths
+	}
+	for _, path := range paths {
+		l.paths += 1 + len(path)/pathBytes
 	}
 	l.batch = append(l.batch, s.input)
 }

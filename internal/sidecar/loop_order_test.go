@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,6 +13,12 @@ import (
 
 func TestARenewalOvertakesABacklogOfLongRequests(t *testing.T) {
 	t.Parallel()
+	t.Run("of many paths", func(t *testing.T) { renewBehind(t, proto.MaxPaths, "src/") })
+	t.Run("of long paths", func(t *testing.T) { renewBehind(t, 32, strings.Repeat("a/", 500)) })
+}
+
+// renewBehind queues a renewal behind checks that each name count paths in a directory.
+func renewBehind(t *testing.T, count int, directory string) {
 	clock := newClock(0)
 	config := node.Config{Config: catchup.Config{Name: "a", Signer: proto.NewSigner([32]byte{})}}
 	core := node.NewLoader(config, clock.now()).Start(clock.now(), node.Recovery{})
@@ -24,8 +31,8 @@ func TestARenewalOvertakesABacklogOfLongRequests(t *testing.T) {
 	})
 
 	var paths []string
-	for i := range proto.MaxPaths {
-		paths = append(paths, fmt.Sprint("src/", i))
+	for i := range count {
+		paths = append(paths, fmt.Sprint(directory, i))
 	}
 	checks, before := 0, make(chan int, 1)
 	for range 2 * maxBatch {

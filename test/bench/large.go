@@ -36,22 +36,26 @@ func (l *lab) startFilled(ctx context.Context, runtime string, live int, flags .
 	if err != nil {
 		return nil, err
 	}
+	return s, s.fill(ctx, live, livePath)
+}
+
+func (s *sidecar) fill(ctx context.Context, live int, path naming) error {
 	clients, err := mesh{s}.clients(manyClients, client{ttl: "24h"})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	var next atomic.Int64
 	err = together(ctx, len(clients), times(live), func(_ context.Context, i int) error {
-		_, err := clients[i].claim(livePath(int(next.Add(1) - 1)))
+		_, err := clients[i].claim(path(int(next.Add(1) - 1)))
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for _, c := range clients {
 		c.conn.Close()
 	}
-	return s, s.holds(live)
+	return s.holds(live)
 }
 
 func (s *sidecar) holds(live int) error {

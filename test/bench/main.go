@@ -44,6 +44,7 @@ var rows = []row{
 	{"start", "start to first claim, and idle memory", startRow},
 	{"idle", "memory after minutes of idling", idleRow},
 	{"large", "100,000 live claims: time, memory and checkpoints", largeRow},
+	{"renewal", "the slowest renewal beside the costliest requests", renewalRow},
 	{"command", "meshd check as a whole process", commandRow},
 	{"hooks", "an agent's hooks in a repository of 50,000 files", hooksRow},
 	{"history", "start-up after 1,000,000 events", historyRow},
