@@ -16,12 +16,12 @@ type programs struct{ meshd, etcd, nats string }
 func build(ctx context.Context, opts options) (programs, error) {
 	bin := filepath.Join(opts.dir, "bin")
 	p := programs{meshd: opts.meshd, etcd: filepath.Join(bin, "etcd"), nats: filepath.Join(bin, "nats-server")}
-	if _, err := os.Stat("etcd/main.go"); err != nil {
+	if _, err := os.Stat("etcd.go"); err != nil {
 		return p, fmt.Errorf("run this command in test/bench: %w", err)
 	}
 	builds := [][]string{{"-o", p.nats, "github.com/nats-io/nats-server/v2"}}
 	if !opts.skipEtcd {
-		builds = append(builds, []string{"-o", p.etcd, "./etcd"})
+		builds = append(builds, []string{"-o", p.etcd, "go.etcd.io/etcd/server/v3"})
 	}
 	var tags string
 	if opts.profile != "" {
