@@ -110,7 +110,7 @@ func TestAnInstalledMeshdFollowsTheREADME(t *testing.T) {
 		downloads := filepath.Join(runTool(t, root, nil, "go", "env", "GOMODCACHE"), "cache", "download")
 		env = append(env, "GOMODCACHE="+filepath.Join(scratch, "modules"), "GOBIN="+filepath.Join(scratch, "bin"),
 			"GOPROXY=file://"+downloads+","+runTool(t, root, nil, "go", "env", "GOPROXY"), "GOSUMDB=off", "GOPRIVATE="+moduleOwner, "GONOPROXY="+moduleOwner,
-			"GOFLAGS=-modcacherw -trimpath", "CGO_ENABLED=0")
+			"GOFLAGS=-modcacherw -trimpath -gcflags=all=-dwarf=false", "CGO_ENABLED=0")
 		runTool(t, scratch, env, "go", "install", modulePath+"/cmd/meshd@"+version)
 		wantInstalled(t, filepath.Join(scratch, "bin", "meshd"), version, filepath.Join(root, "README.md"))
 	})

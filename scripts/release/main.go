@@ -99,7 +99,9 @@ func compile(root, version, goos, goarch string) (file, error) {
 	}
 	path := filepath.Join(scratch, name)
 	// Without git's stamp, a source archive builds to the same bytes as a clone.
-	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w -X main.version="+version, "-o", path, "./cmd/meshd")
+	// The linker drops debugging information, and not making it saves a fifth of the compiler's time.
+	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-gcflags=all=-dwarf=false",
+		"-ldflags=-s -w -X main.version="+version, "-o", path, "./cmd/meshd")
 	cmd.Dir = root
 	// An empty GOFLAGS would let the one from `go env -w` through.
 	cmd.Env = append(os.Environ(), "GOFLAGS=-mod=readonly", "GOWORK=off", "CGO_ENABLED=0", "GOOS="+goos, "GOARCH="+goarch, "GOAMD64=v1", "GOARM64=v8.0")
