@@ -247,6 +247,14 @@ linters:
             - github.com/meshd/meshd/internal/checkout$
             - github.com/meshd/meshd/internal/datadir$
           deny: *module
+        unlanded:
+          list-mode: lax
+          files: ["${base-path}/internal/unlanded/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/claims$
+            - github.com/meshd/meshd/internal/checkout$
+          deny: *module
         setup:
           list-mode: lax
           files: ["${base-path}/internal/setup/*.go", "!$test"]
@@ -269,6 +277,8 @@ linters:
             - github.com/meshd/meshd/internal/doctor$
             - github.com/meshd/meshd/internal/datadir$
             - github.com/meshd/meshd/internal/node$
+            - github.com/meshd/meshd/internal/checkout$
+            - github.com/meshd/meshd/internal/unlanded$
             - github.com/meshd/meshd/journal$
             - github.com/meshd/meshd/link$
           deny: *module

@@ -10,12 +10,12 @@ import (
 
 // Pages yields the pages of a read from req's cursor on, up to the last or to an
 // error. read is [Client.State], [Client.Events], [Client.Pending], [Client.Sent],
-// [Client.Sessions] or a function that wraps one of them:
+// [Client.Sessions], [Client.Work] or a function that wraps one of them:
 //
 //	for page, err := range client.Pages(ctx, c.State, proto.StateRequest{}) { ... }
 func Pages[
-	Request proto.StateRequest | proto.EventsRequest | proto.PendingRequest | proto.SentRequest | proto.SessionsRequest,
-	Page proto.StateReply | proto.EventsReply | proto.MessagesReply | proto.SessionsReply,
+	Request proto.StateRequest | proto.EventsRequest | proto.PendingRequest | proto.SentRequest | proto.SessionsRequest | proto.WorkRequest,
+	Page proto.StateReply | proto.EventsReply | proto.MessagesReply | proto.SessionsReply | proto.WorkReply,
 ](ctx context.Context, read func(context.Context, Request) (*Page, error), req Request) iter.Seq2[*Page, error] {
 	return func(yield func(*Page, error) bool) {
 		for req := req; ; {

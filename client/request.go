@@ -57,6 +57,9 @@ func (c *Client) exchange(ctx context.Context, req proto.Request) (proto.Reply, 
 		if json.Unmarshal(msg.Data, &refusal) != nil || refusal.Error == nil {
 			return nil, msg.Data, fmt.Errorf("%s failed: %.200q", req.Subject(), msg.Header.Get(micro.ErrorHeader))
 		}
+		if plain := withoutWorktree(req, refusal.Error); plain != nil {
+			return c.exchange(ctx, plain)
+		}
 		return nil, msg.Data, refusal.Error
 	}
 	if err := json.Unmarshal(msg.Data, reply); err != nil {
@@ -167,6 +170,10 @@ func newReply(req proto.Request) proto.Reply {
 		return new(proto.FlushReply)
 	case *proto.AckRequest:
 		return new(proto.AckReply)
+	case *proto.WorkRequest:
+		return new(proto.WorkReply)
+	case *proto.WorkDropRequest:
+		return new(proto.WorkDropReply)
 	}
 	return nil
 }

@@ -99,6 +99,7 @@ func (s *State) commit(change Change) (evicted *proto.ClaimRecord) {
 	case change.Message != nil:
 		s.messages.delete(e.ID)
 	}
+	s.commitWork(e)
 	switch e.Kind {
 	case proto.SessionOpened:
 		opened := *cmp.Or(s.Session(e.Session), &proto.SessionRecord{Name: e.Session})

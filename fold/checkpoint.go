@@ -9,7 +9,7 @@ type Checkpoint struct {
 	index int
 
 	// The key of the last record written of each collection.
-	claim, session, message, ack, forgotten string
+	claim, session, message, ack, forgotten, work string
 	// ended counts the ended claims that are written.
 	ended int
 }
@@ -39,6 +39,7 @@ func (c *Checkpoint) Next(weight int) *proto.Part {
 	part.Messages = take(&s.messages, &c.message, &room, func(r *proto.MessageRecord) string { return r.ID })
 	part.Acks = take(&s.acks, &c.ack, &room, func(r *proto.AckRecord) string { return r.ID })
 	part.Forgotten = take(&s.forgotten, &c.forgotten, &room, func(r *proto.ForgottenRecord) string { return r.Runtime })
+	part.Work = take(&s.work, &c.work, &room, func(r *proto.Work) string { return r.ID })
 	part.Last = room > 0
 	return part
 }
@@ -128,5 +129,8 @@ func (s *State) load(part *proto.Part) {
 	}
 	for _, r := range part.Forgotten {
 		s.putForgotten(r)
+	}
+	for _, r := range part.Work {
+		s.putWork(r)
 	}
 }

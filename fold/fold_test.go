@@ -20,6 +20,7 @@ func contents(s *State) string {
 	return string(proto.Marshal(&proto.Part{
 		Header: &header, Claims: slices.Collect(s.Claims("")), Ended: slices.Collect(s.Ended()), Sessions: slices.Collect(s.Sessions()),
 		Messages: slices.Collect(s.Messages()), Acks: slices.Collect(s.Acks()), Forgotten: slices.Collect(s.Forgotten()),
+		Work: slices.Collect(s.AllWork()),
 	}))
 }
 
@@ -28,7 +29,7 @@ func randomEvent(r *rand.Rand, stamp proto.Stamp) *proto.Event {
 	kinds := []proto.Kind{
 		proto.ClaimAcquired, proto.ClaimAcquired, proto.ClaimRenewed, proto.ClaimHeld, proto.ClaimReleased, proto.SessionOpened,
 		proto.SessionClosed, proto.MessageSent, proto.MessageAcked, proto.MessageDelivered, proto.AckDropped,
-		proto.RuntimeStarted, proto.RuntimeLeft, proto.RuntimeForgotten, "from_the_future",
+		proto.RuntimeStarted, proto.RuntimeLeft, proto.RuntimeForgotten, proto.WorkReported, proto.WorkReported, proto.WorkEnded, "from_the_future",
 	}
 	name := "n" + strconv.Itoa(r.IntN(12))
 	return &proto.Event{
@@ -36,6 +37,7 @@ func randomEvent(r *rand.Rand, stamp proto.Stamp) *proto.Event {
 		Terms: &proto.Terms{Session: name, Paths: []string{name}, Mode: proto.Shared}, TTL: time.Duration(r.IntN(3)) * time.Second,
 		RequestID: "r" + strconv.Itoa(r.IntN(3)), Seen: r.IntN(3), Reason: proto.ReasonReleased, Delivery: proto.ManualFlush,
 		Letter: &proto.Letter{From: name, Body: name}, Mark: &proto.Mark{Epoch: uint64(r.IntN(2)), Seq: 1},
+		Work: &proto.Work{ID: name, Session: name, Changes: []*proto.Change{{Path: strconv.Itoa(r.IntN(3))}}},
 	}
 }
 
@@ -104,7 +106,10 @@ func TestTheDigestChangesExactlyWithTheState(t *testing.T) {
 		if contents(before) != was {
 			t.Fatal("an event changed a clone")
 		}
-		if same := contents(state) == was; same != (digest(state) == digest(before)) {
+		// Reports do not count: the first release lacks them, and must come to the same digest.
+		butForReports := before.Clone()
+		butForReports.work = state.work
+		if same := contents(state) == contents(butForReports); same != (digest(state) == digest(before)) {
 			t.Fatalf("the state is unchanged: %v, but the digest says otherwise", same)
 		}
 	}

@@ -22,6 +22,7 @@ type Part struct {
 	Messages  List[MessageRecord]   `msgpack:"me,omitempty"`
 	Acks      List[AckRecord]       `msgpack:"ac,omitempty"`
 	Forgotten List[ForgottenRecord] `msgpack:"fo,omitempty"`
+	Work      List[Work]            `msgpack:"wk,omitempty"`
 }
 
 // Header is the part of a runtime's state that is not a collection.

@@ -20,7 +20,7 @@ func (*LeaveRequest) Clean() *Error      { return nil }
 func (r *ClaimRequest) Clean() *Error {
 	return cmp.Or(checkSession(r.Session), checkPaths(r.Paths), r.Mode.clean(), checkTTL(r.TTL),
 		checkDuration("wait", r.Wait, 0, MaxWait), r.Require.clean(),
-		checkText("note", r.Note, MaxNoteBytes), checkText("request_id", r.RequestID, MaxRequestID))
+		checkText("note", r.Note, MaxNoteBytes), checkText("request_id", r.RequestID, MaxRequestID), checkWorktree(r.Worktree))
 }
 
 func (r *RenewRequest) Clean() *Error {
@@ -40,7 +40,7 @@ func (r *ReleaseRequest) Clean() *Error {
 func (r *GetRequest) Clean() *Error { return cleanID("claim", &r.Claim) }
 
 func (r *CheckRequest) Clean() *Error {
-	return cmp.Or(checkPaths(r.Paths), checkOptionalSession(r.Session), r.Mode.clean())
+	return cmp.Or(checkPaths(r.Paths), checkOptionalSession(r.Session), r.Mode.clean(), checkWorktree(r.Worktree))
 }
 
 func (r *StateRequest) Clean() *Error {

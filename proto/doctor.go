@@ -47,6 +47,7 @@ const (
 	FindingContestedClaims      FindingCode = "contested_claims"
 	FindingUndeliveredMessages  FindingCode = "undelivered_messages"
 	FindingWeakWritePolicy      FindingCode = "weak_write_policy"
+	FindingWorkUnreported       FindingCode = "work_unreported"
 	FindingDiskLow              FindingCode = "disk_low"
 	FindingNewerFormat          FindingCode = "newer_format"
 	FindingStorageFailed        FindingCode = "storage_failed"

@@ -24,6 +24,9 @@ const (
 	UpgradeNeeded  Code = "upgrade_needed"
 )
 
+// Stale refuses `meshd claim --fresh`: the checkout lacks changes to the paths.
+const Stale Code = "stale"
+
 // Codes that refuse a link or stop a sidecar.
 const (
 	MeshMismatch     Code = "mesh_mismatch"
@@ -54,7 +57,7 @@ func (c Code) Status() int {
 		return 403
 	case NotFound:
 		return 404
-	case ClaimConflict, NotHeld, MeshMismatch, NameTaken, ProtocolMismatch, IdentityConflict, UpgradeNeeded:
+	case ClaimConflict, NotHeld, MeshMismatch, NameTaken, ProtocolMismatch, IdentityConflict, UpgradeNeeded, Stale:
 		return 409
 	case TooLarge:
 		return 413
@@ -78,6 +81,8 @@ type Error struct {
 	Reason Inactivity `json:"reason,omitempty"`
 	// Conflicts are the claims in the way, holders first.
 	Conflicts []Claim `json:"conflicts,omitempty"`
+	// Unlanded are the changes that a [Stale] checkout lacks.
+	Unlanded []Unlanded `json:"unlanded,omitempty"`
 }
 
 // ErrorReply is the body of a reply that is an error.

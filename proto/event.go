@@ -28,12 +28,15 @@ const (
 	RuntimeStarted   Kind = "runtime_started" // Reason; also written to return after leaving or being forgotten
 	RuntimeLeft      Kind = "runtime_left"
 	RuntimeForgotten Kind = "runtime_forgotten" // Runtime, Mark
+
+	WorkReported Kind = "work_reported" // Work
+	WorkEnded    Kind = "work_ended"    // Work, with only its ID, Session and Branch
 )
 
 var kinds = []Kind{
 	ClaimAcquired, ClaimRenewed, ClaimHeld, ClaimReleased, SessionOpened, SessionClosed,
 	MessageSent, MessageAcked, MessageDelivered, MessageReturned, NoticeDropped, AckDropped,
-	RuntimeStarted, RuntimeLeft, RuntimeForgotten,
+	RuntimeStarted, RuntimeLeft, RuntimeForgotten, WorkReported, WorkEnded,
 }
 
 // Known reports whether this release knows what k means.
@@ -64,6 +67,7 @@ type Event struct {
 	By string `msgpack:"by,omitempty"`
 	// Worker is set if a session was opened, or opened again, by a touch.
 	Worker *Worker `msgpack:"wo,omitempty"`
+	Work   *Work   `msgpack:"wk,omitempty"`
 }
 
 // Terms is what a claim asks for.
@@ -110,6 +114,8 @@ type NoticeKind string
 const (
 	NoticeClaimEnded      NoticeKind = "claim_ended"
 	NoticeMessageReturned NoticeKind = "message_returned"
+	// NoticeWorkOverlaps: the session that Rival names has changed some of the same files.
+	NoticeWorkOverlaps NoticeKind = "work_overlaps"
 )
 
 // Reason says why a claim ended.
@@ -135,7 +141,7 @@ const recordOverhead = 384
 
 // Weight is an upper bound on the event's encoded size.
 func (e *Event) Weight() int {
-	return recordOverhead + len(e.Note) + len(e.RequestID) + textWeight(e.UnseenBy) + e.Terms.weight() + e.Letter.Weight() + e.Worker.weight()
+	return recordOverhead + len(e.Note) + len(e.RequestID) + textWeight(e.UnseenBy) + e.Terms.weight() + e.Letter.Weight() + e.Worker.weight() + e.Work.Weight()
 }
 
 func (t *Terms) weight() int {

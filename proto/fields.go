@@ -52,6 +52,7 @@ func (e *Event) fields(w *walker) {
 	}
 	text(w, "by", &e.By, unlessEmpty)
 	unlisted(w, "wo", e.Worker)
+	unlisted(w, "wk", e.Work)
 }
 
 func (t *Terms) fields(w *walker) {

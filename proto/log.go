@@ -37,7 +37,7 @@ type LogEvent struct {
 	Peer string `json:"peer,omitempty"`
 	// By is the session that forced the release of another's claim.
 	By string `json:"by,omitempty"`
-	// Host, Branch and Task describe the worker in a session that was touched.
+	// Host, Branch and Task describe the worker in a session that was touched. A report has Branch too.
 	Host   string `json:"host,omitempty"`
 	Branch string `json:"branch,omitempty"`
 	Task   string `json:"task,omitempty"`
@@ -61,6 +61,9 @@ func (e *Entry) LogEvent(event *Event) LogEvent {
 	}
 	if w := event.Worker; w != nil {
 		out.Host, out.Branch, out.Task = w.Host, w.Branch, w.Task
+	}
+	if w := event.Work; w != nil {
+		out.Session, out.Branch, out.Paths = w.Session, w.Branch, w.Paths()
 	}
 	if l := event.Letter; l != nil {
 		out.Session, out.To, out.Body, out.RequestID, out.Notice = l.From, l.To.String(), l.Body, l.RequestID, l.Notice
@@ -95,6 +98,9 @@ func (e *Event) summary() string {
 		if len(t.Paths) > 1 {
 			words = append(words, "+"+strconv.Itoa(len(t.Paths)-1))
 		}
+	}
+	if e.Work != nil {
+		words = append(words, e.Work.Session, e.Work.Branch)
 	}
 	if e.Letter != nil {
 		words = append(words, "to", e.Letter.To.String())

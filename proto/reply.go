@@ -48,6 +48,9 @@ type ClaimReply struct {
 	UnseenBy []string `json:"unseen_by"`
 	// ExclusiveUntil is set if every member confirmed an uncontested claim.
 	ExclusiveUntil time.Time `json:"exclusive_until,omitzero"`
+	// Unlanded and UnlandedNotes are as in a [CheckReply].
+	Unlanded      []Unlanded `json:"unlanded,omitzero"`
+	UnlandedNotes []string   `json:"unlanded_notes,omitempty"`
 }
 
 // GetReply answers a [GetRequest].
@@ -65,6 +68,10 @@ type CheckReply struct {
 	// Unsure, if set, says why paths that are free here may be held elsewhere: this
 	// runtime is still catching up, or has not joined.
 	Unsure string `json:"unsure,omitempty"`
+	// Unlanded is set if the request named a worktree, and lists the changes that it
+	// lacks. UnlandedNotes say why there may be more.
+	Unlanded      []Unlanded `json:"unlanded,omitzero"`
+	UnlandedNotes []string   `json:"unlanded_notes,omitempty"`
 }
 
 // StateReply answers a [StateRequest].

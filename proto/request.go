@@ -31,6 +31,8 @@ type ClaimRequest struct {
 	Require   Require   `json:"require,omitempty"`
 	Note      string    `json:"note,omitempty"`
 	RequestID string    `json:"request_id,omitempty"`
+	// Worktree is as in a [CheckRequest].
+	Worktree string `json:"worktree,omitempty"`
 }
 
 // RenewRequest restarts a claim's lease. The reply is a [ClaimReply].
@@ -67,6 +69,9 @@ type CheckRequest struct {
 	Paths   Strings `json:"paths"`
 	Session string  `json:"session,omitempty"`
 	Mode    Mode    `json:"mode,omitempty"`
+	// Worktree is the session of one of the clone's worktrees. If it is set, the reply
+	// says which changes to the paths that worktree lacks.
+	Worktree string `json:"worktree,omitempty"`
 }
 
 // StateRequest reads the members and a page of the live claims. The reply is a

@@ -25,6 +25,8 @@ const (
 	SubjectSent         = "mesh.sent"
 	SubjectFlush        = "mesh.flush"
 	SubjectAck          = "mesh.ack"
+	SubjectWork         = "mesh.work"
+	SubjectWorkDrop     = "mesh.work.drop"
 )
 
 // The subjects that a sidecar publishes on begin with these.

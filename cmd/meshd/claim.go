@@ -22,6 +22,7 @@ func claimCommand(a *app) *cobra.Command {
 	var (
 		req       proto.ClaimRequest
 		ttl, wait durationFlag
+		fresh     bool
 	)
 	cmd := &cobra.Command{
 		Use:     "claim PATH...",
@@ -31,30 +32,29 @@ func claimCommand(a *app) *cobra.Command {
 
 A path covers everything below it, need not exist, and may have the wildcards *, ?, ** and {a,b}.
 Inside a checkout it is taken from the current directory, or after :/ from the root.
-Claiming the same paths again renews the claim. Ctrl-C withdraws a claim that waits.`,
+Claiming the same paths again renews the claim. Ctrl-C withdraws a claim that waits.
+The answer says which changes to the paths this checkout lacks.`,
 		Example: `  meshd claim src/api --note "new router"
   meshd claim 'docs/**/*.md' --ttl 2h
+  meshd claim src/api --fresh --wait 30m
   meshd claim :/seat/release --wait 10m --require all`,
 		Args: needs("at least one path", 1, -1),
 		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
 			if req.Paths, err = a.scopes(args...); err != nil {
 				return err
 			}
-			req.Session, req.TTL, req.Wait = a.session(), ttl.value, wait.or(0)
+			req.Session, req.Worktree, req.TTL, req.Wait = a.session(), worktreeHere(), ttl.value, wait.or(0)
 			ctx, stop := interruptible(ctx)
 			defer stop()
-			asking := ctx
-			if req.Wait == 0 {
-				// The client withdraws only a claim that queues.
-				asking = context.WithoutCancel(ctx)
-				defer context.AfterFunc(ctx, func() {
-					a.warnf("the claim may yet be granted, and its answer is due within seconds; Ctrl-C again leaves without it")
-				})()
+			var got answer
+			if fresh {
+				got = a.claimFresh(ctx, mesh, req)
+			} else {
+				got = a.claim(ctx, mesh, req)
 			}
-			answered := a.showWait(ctx, mesh, req, nil)
-			untyped, raw, err := mesh.DoRaw(asking, &req)
-			answered()
-			reply, err := show(a, answer{untyped, raw, err}, describeGrant("Claimed", unseenClaim))
+			reply, err := show(a, got, func(reply *proto.ClaimReply) string {
+				return describeGrant("Claimed", unseenClaim)(reply) + a.describeLacks(reply.Unlanded, reply.UnlandedNotes)
+			})
 			if err == nil && reply.Claim.State == proto.Released {
 				return exitRefused // a repeated request id, whose claim has ended
 			}
@@ -68,9 +68,25 @@ Claiming the same paths again renews the claim. Ctrl-C withdraws a claim that wa
 	addRequireFlag(cmd, &req.Require)
 	cmd.Flags().Var(&ttl, "ttl", "how long the claim lasts unless it is renewed (default 15m)")
 	cmd.Flags().Var(&wait, "wait", waitUsage)
+	cmd.Flags().BoolVar(&fresh, "fresh", false, "refuse if this checkout lacks changes to the paths; with --wait, wait for them to land")
 	cmd.Flags().StringVarP(&req.Note, "note", "m", "", "`TEXT` that tells others what the claim is for")
 	cmd.Flags().StringVar(&req.RequestID, "request-id", "", "an `ID` that makes it safe to repeat this command")
 	return cmd
+}
+
+// claim sends a claim, and says meanwhile what it waits for.
+func (a *app) claim(ctx context.Context, mesh *client.Client, req proto.ClaimRequest) (got answer) {
+	asking := ctx
+	if req.Wait == 0 {
+		// The client withdraws only a claim that queues.
+		asking = context.WithoutCancel(ctx)
+		defer context.AfterFunc(ctx, func() {
+			a.warnf("the claim may yet be granted, and its answer is due within seconds; Ctrl-C again leaves without it")
+		})()
+	}
+	defer a.showWait(ctx, mesh, req, nil)()
+	got.reply, got.raw, got.err = mesh.DoRaw(asking, &req)
+	return got
 }
 
 func describeGrant(verb, ifUnseen string) func(*proto.ClaimReply) string {
@@ -135,7 +151,7 @@ func checkCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "check PATH...",
 		Short:   "Say whether this session could claim some paths",
-		Long:    "Say whether this session could claim some paths. It writes nothing, and exits 10 if they are not free.",
+		Long:    "Say whether this session could claim some paths, and which changes to them this checkout lacks.\nIt writes nothing, and exits 10 if they are not free.",
 		GroupID: groupClaims,
 		Example: `  meshd check src/api && echo free
   meshd check --mode shared db/migrations`,
@@ -144,8 +160,10 @@ func checkCommand(a *app) *cobra.Command {
 			if req.Paths, err = a.scopes(args...); err != nil {
 				return err
 			}
-			req.Session = a.session()
-			reply, err := ask(ctx, a, mesh, &req, describeCheck)
+			req.Session, req.Worktree = a.session(), worktreeHere()
+			reply, err := ask(ctx, a, mesh, &req, func(reply *proto.CheckReply) string {
+				return describeCheck(reply) + a.describeLacks(reply.Unlanded, reply.UnlandedNotes)
+			})
 			if err == nil && !reply.Free {
 				return exitRefused
 			}

@@ -70,6 +70,7 @@ type partView struct {
 	Messages  []proto.Message `json:"messages,omitempty"`
 	Acks      []ackView       `json:"acks,omitempty"`
 	Forgotten []forgottenView `json:"forgotten,omitempty"`
+	Work      []workView      `json:"work,omitempty"`
 }
 
 type headerView struct {
@@ -93,6 +94,12 @@ type ackView struct {
 type forgottenView struct {
 	Runtime string `json:"runtime"`
 	Mark    string `json:"mark"`
+}
+
+type workView struct {
+	Session string   `json:"session"`
+	Branch  string   `json:"branch,omitempty"`
+	Paths   []string `json:"paths,omitempty"`
 }
 
 func viewEntry(e *proto.Sealed) entryView {
@@ -120,6 +127,7 @@ func viewPart(runtime string, p *proto.Part) *partView {
 		Forgotten: viewAll(p.Forgotten, func(f *proto.ForgottenRecord) forgottenView {
 			return forgottenView{f.Runtime, f.Mark.String()}
 		}),
+		Work: viewAll(p.Work, func(w *proto.Work) workView { return workView{w.Session, w.Branch, w.Paths()} }),
 	}
 	if h := p.Header; h != nil {
 		view.Header = &headerView{Stamp: h.Stamp, At: h.At.Time(), Left: h.Left, Supersedes: h.Supersedes, Heir: h.Heir}

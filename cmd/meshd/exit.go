@@ -44,10 +44,13 @@ func (a *app) report(cmd *cobra.Command, err error) int {
 		if len(refusal.Conflicts) > 0 && !a.json {
 			_, _ = fmt.Fprint(a.stderr, claimTable(refusal.Conflicts))
 		}
+		if !a.json {
+			_, _ = fmt.Fprint(a.stderr, a.describeUnlanded(refusal.Unlanded))
+		}
 	} else {
 		a.warnf("%s", safeLines(a.explain(err)))
 	}
-	for _, code := range []proto.Code{proto.ClaimConflict, proto.NotOwn, proto.NotActive, proto.NotHeld} {
+	for _, code := range []proto.Code{proto.ClaimConflict, proto.NotOwn, proto.NotActive, proto.NotHeld, proto.Stale} {
 		if errors.Is(err, code) {
 			return int(exitRefused)
 		}

@@ -138,7 +138,20 @@ func (a *app) stagedBlocks(ctx context.Context) (blocks []guard.Block, more bool
 	if err == nil && g.Unsure != "" {
 		err = errors.New(g.Unsure)
 	}
+	if err == nil && len(blocks) == 0 {
+		a.warnOfStaleCommit(ctx, g, c, files)
+	}
 	return blocks, more, err
+}
+
+// warnOfStaleCommit never refuses: the edits are made, and a commit is the way to merge them.
+func (a *app) warnOfStaleCommit(ctx context.Context, g *guard.Guard, c *checkout.Checkout, files []string) {
+	switch stale, err := g.Stale(ctx, c, files); {
+	case err != nil:
+		a.warnf("warning: this commit is not compared with the work of others: %s", safe(a.explain(err)))
+	case len(stale.Lacks) > 0:
+		a.warnf("warning: this commit changes files that others have changed too, so a merge may conflict.\n%s", strings.TrimSpace(a.describeUnlanded(stale.Lacks)))
+	}
 }
 
 // describeBlocks names the holders, and the commands that can come next.

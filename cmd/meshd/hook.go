@@ -237,9 +237,20 @@ func (h *hook) edit(ctx context.Context, files []checkout.File) error {
 	if len(verdict.Blocks) > 0 && tidied(ctx, agent.Guard, agent.Checkout) {
 		verdict, err = agent.Edit(ctx, h.call.ToolCall, files, h.ttl)
 	}
+	if verdict.Stale.Mistake != nil {
+		h.warnOf(safe(verdict.Stale.Mistake.Error()))
+	}
+	if len(verdict.Stale.Lacks) > 0 && !verdict.Stale.Stops() {
+		warning := h.staleWarning(verdict.Stale)
+		if addParagraph(&h.answer.Warning, warning); agent.ID != "" {
+			err = errors.Join(err, agent.TellLater(ctx, warning))
+		}
+	}
 	switch {
 	case len(verdict.Blocks) > 0:
 		h.answer.Deny = h.denial(verdict.Blocks)
+	case verdict.Stale.Stops():
+		h.answer.Deny = h.staleWarning(verdict.Stale)
 	case len(verdict.Shared) > 0:
 		h.answer.Deny = sharedFileWarning(verdict.Shared)
 	case verdict.Claimed && agent.Book.Once(ctx, agent.ID, "unseen", strings.Join(verdict.UnseenBy, " ")):
@@ -309,11 +320,15 @@ func (h *hook) catchUp(ctx context.Context, agent *guard.Agent) (mail guard.Mail
 			h.answer.Context = h.trespassWarning(trespassed)
 		}
 	}
-	var mailErr error
+	var mailErr, staleErr error
 	if h.call.Heard {
+		var warning string
+		if warning, staleErr = agent.Unheard(ctx); warning != "" {
+			addParagraph(&h.answer.Context, warning)
+		}
 		mail, mailErr = agent.Mail(ctx, owed)
 	}
-	return mail, errors.Join(tidyErr, err, mailErr)
+	return mail, errors.Join(tidyErr, err, staleErr, mailErr)
 }
 
 func (h *hook) end(ctx context.Context) {

@@ -11,24 +11,30 @@ import (
 // mostBlockBytes bounds the list of holders that a model reads.
 const mostBlockBytes = 2000
 
+// inert returns another worker's words so that they cannot pass for anything else.
+func inert(text string) string {
+	quoted, _ := guard.Quoted(text, 250)
+	return quoted[1 : len(quoted)-1]
+}
+
 // forModel returns as many blocks as fit, with the words of other workers made harmless.
 func forModel(blocks []guard.Block) (shown []guard.Block, more bool) {
 	size := 0
-	inert := func(text string) string {
-		quoted, _ := guard.Quoted(text, 250)
-		size += len(quoted)
-		return quoted[1 : len(quoted)-1]
+	counted := func(text string) string {
+		text = inert(text)
+		size += len(text) + len(`""`)
+		return text
 	}
 	each := func(texts []string) (out []string) {
 		for _, text := range texts[:min(len(texts), mostNamed)] {
-			out = append(out, inert(text))
+			out = append(out, counted(text))
 		}
 		more = more || len(texts) > mostNamed
 		return out
 	}
 	for _, block := range blocks {
 		size += 200 // the rest of its line
-		block.Claim.Note, block.Claim.Paths, block.Files = inert(block.Claim.Note), each(block.Claim.Paths), each(block.Files)
+		block.Claim.Note, block.Claim.Paths, block.Files = counted(block.Claim.Note), each(block.Claim.Paths), each(block.Files)
 		if size > mostBlockBytes && len(shown) > 0 {
 			return shown, true
 		}

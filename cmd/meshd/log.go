@@ -141,7 +141,7 @@ func watchCommand(a *app) *cobra.Command {
 	kinds := []proto.Kind{
 		proto.ClaimAcquired, proto.ClaimRenewed, proto.ClaimHeld, proto.ClaimReleased, proto.SessionOpened, proto.SessionClosed,
 		proto.MessageSent, proto.MessageAcked, proto.MessageDelivered, proto.MessageReturned, proto.NoticeDropped, proto.AckDropped,
-		proto.RuntimeStarted, proto.RuntimeLeft, proto.RuntimeForgotten,
+		proto.RuntimeStarted, proto.RuntimeLeft, proto.RuntimeForgotten, proto.WorkReported, proto.WorkEnded,
 	}
 	return &cobra.Command{
 		Use:   "watch [KIND]...",
@@ -202,6 +202,7 @@ func describeEvent(e *proto.LogEvent) string {
 	}
 	add("%s", e.Claim+e.Message)
 	add("%s", e.Session)
+	add("on %s", e.Branch)
 	add("%s", e.Peer)
 	add("%s", few(e.Paths))
 	add("%s", string(e.Mode)+string(e.Delivery)+string(e.Reason))

@@ -104,6 +104,15 @@ func readStoredPath(text string) (string, error) {
 	return filepath.Abs(path)
 }
 
+// readStoredDir is [readStoredPath] for a directory.
+func readStoredDir(text string) (string, error) {
+	path, err := readPath(text)
+	if err != nil {
+		return "", err
+	}
+	return filepath.Abs(path)
+}
+
 // readInvite reads an invite's token, the @FILE that holds it, or @- for standard input.
 func (a *app) readInvite(token string) (*proto.Invite, error) {
 	name, isFile := strings.CutPrefix(token, "@")

@@ -64,13 +64,13 @@ group is stopped and the status is 10.`,
 		if !proto.ValidSession(a.session()) {
 			return (&proto.SessionCloseRequest{Session: a.session()}).Clean()
 		}
-		req.Session, req.TTL, req.Wait = runSession(a.session()), ttl.value, wait.or(0)
+		req.Session, req.Worktree, req.TTL, req.Wait = runSession(a.session()), worktreeHere(), ttl.value, wait.or(0)
 		if !cmd.Flags().Changed("note") {
 			// Arguments may be secrets, and every member reads the note.
 			req.Note = "running " + excerpt(strings.ToValidUTF8(filepath.Base(command[0]), "?"))
 		}
 		observer := runObserver{app: a, mesh: mesh}
-		result, err := runner.Run(ctx, mesh, runner.Job{
+		result, err := runner.Run(ctx, runMesh{mesh, a}, runner.Job{
 			Claim: req, Command: command, Env: a.runEnv(), Enclosing: os.Getenv("MESHD_CLAIM"), Observer: observer,
 			Linger:          time.Duration(linger.or(proto.Duration(runner.DefaultLinger))),
 			LingerAfterExit: time.Duration(linger.or(proto.Duration(runner.DefaultLingerAfterExit))),
@@ -142,6 +142,20 @@ func (a *app) tidyRunSession(ctx context.Context, mesh *client.Client, session s
 		}
 	}
 	_, _ = mesh.Ack(ctx, read)
+}
+
+// runMesh says, as a run's claim is granted, what the checkout lacks.
+type runMesh struct {
+	*client.Client
+	app *app
+}
+
+func (m runMesh) Claim(ctx context.Context, req proto.ClaimRequest) (*proto.ClaimReply, error) {
+	reply, err := m.Client.Claim(ctx, req)
+	if err == nil && len(reply.Unlanded) > 0 {
+		m.app.warnf("warning: this checkout lacks changes to these paths:\n%s", strings.TrimSpace(m.app.describeUnlanded(reply.Unlanded)))
+	}
+	return reply, err
 }
 
 type runObserver struct {

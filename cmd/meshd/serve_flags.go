@@ -24,7 +24,7 @@ import (
 // and the hub with its identity and its links.
 var storedFlags = []string{
 	"listen", "http", "token", "peer-listen", "advertise", "peer", "no-discover", "ephemeral",
-	"write-policy", "retain-age", "retain-bytes", "checkpoint-events", "log-level",
+	"write-policy", "retain-age", "retain-bytes", "checkpoint-events", "log-level", "clone",
 }
 
 // serveFlags works out how a sidecar starts. A flag comes from the command line,
@@ -71,6 +71,7 @@ func (f *serveFlags) addTo(cmd *cobra.Command) {
 	flags.Var(textFlag{&cfg.HubCA, readStoredPath}, "hub-ca", "the `FILE` of the authority that signed the hub's certificate")
 	flags.Var(textFlag{&cfg.HubCert, readStoredPath}, "hub-cert", "the `FILE` of a client certificate for the hub")
 	flags.Var(textFlag{&cfg.HubKey, readStoredPath}, "hub-key", "the `FILE` of that certificate's key")
+	flags.Var(textFlag{&cfg.Clone, readStoredDir}, "clone", "report the unlanded work of the clone at `DIR` (default: the one that has the data directory)")
 	flags.BoolVar(&cfg.Ephemeral, "ephemeral", false, "leave the mesh on a clean stop")
 	addWordFlag(cmd, &cfg.Policy, "write-policy", "strict (default), buffered or fast", journal.Strict, journal.Buffered, journal.Fast)
 	flags.Var(&f.retainAge, "retain-age", "how long history is kept (default 7d)")

@@ -26,11 +26,15 @@ const (
 // adviceOn says what a model should do about a reply.
 func adviceOn(reply proto.Reply) []string {
 	switch reply := reply.(type) {
+	case *proto.CheckReply:
+		return adviceOnUnlanded(reply.Unlanded)
 	case *proto.ClaimReply:
+		advice := adviceOnUnlanded(reply.Unlanded)
 		if reply.Claim.State != proto.Released && len(reply.UnseenBy) > 0 {
-			return []string{fmt.Sprintf("Not yet seen by %s, where the same paths can still be claimed. You can work, but may lose the claim later.",
-				some(reply.UnseenBy, joined))}
+			advice = append(advice, fmt.Sprintf("Not yet seen by %s, where the same paths can still be claimed. You can work, but may lose the claim later.",
+				some(reply.UnseenBy, joined)))
 		}
+		return advice
 	case *proto.MessagesReply:
 		if len(reply.Messages) > 0 {
 			return []string{

@@ -34,11 +34,13 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T) *rig { return newRigIn(t, t.TempDir()) }
+
+// newRigIn has dir for its data directory.
+func newRigIn(t *testing.T, dir string) *rig {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	t.Cleanup(cancel)
-	dir := t.TempDir()
 	r := &rig{T: t, ctx: ctx}
 	r.sidecar = must(sidecar.Start(ctx, sidecar.Config{Data: dir, Name: "alpha", Listen: "127.0.0.1:0", Log: zerolog.Nop()}))
 	t.Cleanup(func() { r.check(r.sidecar.Close()) })

@@ -34,9 +34,11 @@ func tools() []tool {
 			map[string]string{"paths": "Release your claims at or below these paths. A claim ends only as a whole."},
 			"Release one of your claims by its id, those on some paths, or all of them, as soon as the work is committed or dropped. Others may be waiting."),
 		newTool("mesh_check", reads, (*agent).check, nil,
-			"See whether others hold some paths, without claiming them. Use it to choose work; claim before you edit."),
+			"See whether others hold some paths, without claiming them. It also lists, as unlanded, the changes to them that your checkout lacks. Use it to choose work; claim before you edit."),
 		newTool("mesh_state", reads, (*agent).state, nil,
 			"List who holds or waits for which paths, with their notes and claim ids, and which machines (runtimes) are linked."),
+		newTool("mesh_work", reads, (*agent).work, nil,
+			"List the changes that have not landed on the trunk, in every worktree and on every machine, where they overlap, and whether they will conflict. Use it to choose work."),
 		newTool("mesh_send", writes, (*agent).send,
 			map[string]string{"all": "Send to every other open session, in place of one recipient."},
 			"Send a message to another session, for example to ask a holder to release a path, or to all. "+
@@ -58,7 +60,7 @@ func newTool[Arguments any](name string, readOnly bool, run func(*agent, context
 	arguments := reflect.TypeFor[Arguments]()
 	// A model acts as its own session only. To mesh_state a session is a filter.
 	ownSession := arguments != reflect.TypeFor[proto.StateRequest]()
-	fields := slices.DeleteFunc(wire.FieldsOf(arguments), func(f wire.Field) bool { return ownSession && f.Name == "session" })
+	fields := slices.DeleteFunc(wire.FieldsOf(arguments), func(f wire.Field) bool { return ownSession && f.Name == "session" || f.Name == "worktree" })
 	schema := wire.RequestSchema(arguments, fields)
 	for name, property := range schema.Properties {
 		property.Description = cmp.Or(help[name], property.Description)
@@ -106,7 +108,7 @@ func withoutHostArguments(raw []byte) []byte {
 }
 
 func (a *agent) claim(ctx context.Context, req *proto.ClaimRequest) (_ proto.Reply, err error) {
-	req.Session = a.session
+	req.Session, req.Worktree = a.session, a.worktree()
 	if req.Paths, err = a.scopes("paths", req.Paths...); err != nil {
 		return nil, err
 	}
@@ -117,7 +119,7 @@ func (a *agent) claim(ctx context.Context, req *proto.ClaimRequest) (_ proto.Rep
 }
 
 func (a *agent) check(ctx context.Context, req *proto.CheckRequest) (_ proto.Reply, err error) {
-	req.Session = a.session
+	req.Session, req.Worktree = a.session, a.worktree()
 	if req.Paths, err = a.scopes("paths", req.Paths...); err != nil {
 		return nil, err
 	}

@@ -70,10 +70,10 @@ func TestEveryOperationIsAnEndpoint(t *testing.T) {
 		t.Fatalf("ping: %+v", ping)
 	}
 	info := parse[micro.Info](t, r.request("$SRV.INFO.meshd."+ping.ID, "").Data)
-	if len(info.Endpoints) != 23 {
+	if len(info.Endpoints) != 25 {
 		t.Fatalf("%d endpoints", len(info.Endpoints))
 	}
-	if got := info.Endpoints[0].Metadata["request"]; got != "session, paths, mode?, ttl?, wait?, require?, note?, request_id?" {
+	if got := info.Endpoints[0].Metadata["request"]; got != "session, paths, mode?, ttl?, wait?, require?, note?, request_id?, worktree?" {
 		t.Errorf("mesh.claim takes %q", got)
 	}
 	for _, e := range info.Endpoints {

@@ -60,6 +60,10 @@ var operations = sync.OnceValue(func() []*operation {
 			"Deliver what a session is owed, in order, up to the first failure."),
 		define[proto.AckRequest, *proto.AckReply](write, "/messages/ack",
 			"Acknowledge messages by their ids."),
+		define[proto.WorkRequest, *proto.WorkReply](read, "/work",
+			"Read a page of the unlanded work of the whole mesh, and where it overlaps."),
+		define[proto.WorkDropRequest, *proto.WorkDropReply](write, "/work/drop",
+			"End a report of this runtime's unlanded work, until that work changes again."),
 	}
 })
 

@@ -99,6 +99,8 @@ func classify(req proto.Request) (_ lane, replyBytes int) {
 		return page(req.Limit)
 	case *proto.SessionsRequest:
 		return page(req.Limit)
+	case *proto.WorkRequest:
+		return lanePages, proto.MaxPageBytes
 	case *proto.SentRequest:
 		return page(req.Limit)
 	}

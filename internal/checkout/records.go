@@ -10,7 +10,7 @@ import (
 // It is for a clone that no longer has a runtime, and so no sessions.
 func (c *Checkout) RemoveRecords() error {
 	err := errors.Join(os.RemoveAll(filepath.Join(c.CommonDir, namesDir)), os.RemoveAll(filepath.Join(c.CommonDir, callsDir)))
-	for _, gitDir := range c.gitDirs() {
+	for _, gitDir := range c.GitDirs() {
 		err = errors.Join(err, os.RemoveAll(filepath.Join(gitDir, identityFile)))
 	}
 	return err

@@ -71,7 +71,7 @@ func (c *Checkout) Session() string {
 // has moved away from there has it.
 func (c *Checkout) freeName() string {
 	var taken []string
-	for _, gitDir := range c.gitDirs() {
+	for _, gitDir := range c.GitDirs() {
 		if id, ok := readIdentity(gitDir); ok && gitDir != c.GitDir {
 			taken = append(taken, id.Session)
 		}
@@ -110,7 +110,7 @@ func (c *Checkout) Gone() (sessions []string) {
 	for _, name := range names {
 		sessions = append(sessions, name.Name())
 	}
-	for _, gitDir := range c.gitDirs() {
+	for _, gitDir := range c.GitDirs() {
 		id, ok := readIdentity(gitDir)
 		if !ok && mayExist(filepath.Join(gitDir, identityFile)) {
 			return nil // any of the sessions may be this worktree's
@@ -135,8 +135,8 @@ func mayExist(name string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// gitDirs returns the git directory of each of the clone's worktrees.
-func (c *Checkout) gitDirs() []string {
+// GitDirs returns the git directory of each of the clone's worktrees.
+func (c *Checkout) GitDirs() []string {
 	dirs := []string{c.CommonDir}
 	linked, _ := os.ReadDir(filepath.Join(c.CommonDir, "worktrees"))
 	for _, entry := range linked {

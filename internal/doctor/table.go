@@ -68,6 +68,9 @@ var (
 	// Only the command finds this, since it is about the clone and not the sidecar.
 	HookGone = Problem{proto.FindingHookGone, severe, "Run `meshd init` again, which repairs it."}
 
+	WorkUnreported = Problem{proto.FindingWorkUnreported, warning,
+		"See that `git status` works in the clone, and that git is on the PATH of the sidecar; `meshd restart` gives it yours."}
+
 	WriteFails = Problem{proto.FindingStorageFailed, severe,
 		"Free space or mend the disk under the data directory. The write is tried again by itself; if that does not help, restart the sidecar."}
 	SyncFails      = Problem{proto.FindingStorageFailed, severe, "Check the disk. The next write to this journal stores all of it anew."}

@@ -67,6 +67,10 @@ type agentRecord struct {
 	Changed map[string]time.Time `json:"changed,omitempty"`
 	// Edits are the files that it has edited or tried to, by [editKey].
 	Edits map[string]editRecord `json:"edits,omitempty"`
+	// Stale has the tool call before which it was told of a worker's change to a file.
+	Stale map[string]string `json:"stale,omitempty"`
+	// Unheard is a warning for the end of its tool call.
+	Unheard string `json:"unheard,omitempty"`
 }
 
 // editKey names a file under one claim, so that an edit counts only while that claim lasts.

@@ -22,12 +22,14 @@ const (
 
 func madeByHook(c *proto.Claim) bool { return strings.HasPrefix(c.Note, editNote) }
 
-// Verdict says whether an edit may go ahead. It may if both lists of blocks are empty.
+// Verdict says whether an edit may go ahead. It may if both lists of blocks are empty, and Stale does not stop it.
 type Verdict struct {
 	// Blocks are the claims of other sessions that hold the files, or are next in line for them.
 	Blocks []Block
 	// Shared are the session's claims that another agent works under. Each file stops an agent once.
 	Shared []Block
+	// Stale is what the checkout lacks of the files, if the agent is to hear of it.
+	Stale Stale
 	// Claimed says that a claim was made or renewed, and UnseenBy who has not confirmed that.
 	Claimed  bool
 	UnseenBy []string
@@ -51,6 +53,10 @@ func (a *Agent) Edit(ctx context.Context, call string, files []checkout.File, tt
 	}
 	if v.Blocks, _, err = a.Blocks(ctx, names); len(v.Blocks) > 0 || err != nil {
 		return v, err
+	}
+	var staleErr error
+	if v.Stale, staleErr = a.staleToAgent(ctx, call, names); v.Stale.Stops() {
+		return v, nil
 	}
 	// This comes before the renewal, so that a commit made just now cannot end the claim after it.
 	task, bookErr := a.expectEdit(ctx, paths)
@@ -84,7 +90,7 @@ func (a *Agent) Edit(ctx context.Context, call string, files []checkout.File, tt
 	if v.Claimed && bookErr == nil {
 		v.Shared, bookErr = a.recordEdit(ctx, call, files, covers)
 	}
-	return v, firstOf([]error{err, bookErr})
+	return v, firstOf([]error{err, bookErr, staleErr})
 }
 
 // expectEdit notes that the claims on some paths are about to be used, and returns the agent's task.

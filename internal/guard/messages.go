@@ -115,6 +115,8 @@ func mailLine(m *proto.Message) (line string, whole bool) {
 		line = fmt.Sprintf("- From %s: %s", m.From, body)
 	case m.Notice.Kind == proto.NoticeClaimEnded:
 		line = "- You have lost a claim. The sidecar's notice: " + body
+	case m.Notice.Kind == proto.NoticeWorkOverlaps:
+		line = "- Your work overlaps another's. The sidecar's notice: " + body
 	default:
 		line = "- Your message was not delivered, since its recipient is gone: " + body
 	}

@@ -15,7 +15,7 @@ type outbox struct {
 	// the recipient's runtime. Readers see the first, so it follows what is stored.
 	bySender, byRuntime queues
 	byRequest           map[request]string
-	// notices holds the notices of ended claims, by session and under allNotices.
+	// notices holds the notices of ended claims and overlaps, by session and under allNotices.
 	notices queues
 
 	recipients map[proto.Address]usage
@@ -54,7 +54,7 @@ func (o *outbox) Admit(l *proto.Letter) *proto.Error {
 // Add takes a message that was sent.
 func (o *outbox) Add(record *proto.MessageRecord) {
 	m, l := Message{record, o.self}, record.Letter
-	if tellsOfClaim(l) {
+	if mayBeDropped(l) {
 		o.notices.add(l.To.Session, m)
 		o.notices.add(allNotices, m)
 		return
@@ -71,7 +71,7 @@ func (o *outbox) Add(record *proto.MessageRecord) {
 // Remove undoes Add.
 func (o *outbox) Remove(record *proto.MessageRecord) {
 	m, l := Message{record, o.self}, record.Letter
-	if tellsOfClaim(l) {
+	if mayBeDropped(l) {
 		o.notices.remove(l.To.Session, m)
 		o.notices.remove(allNotices, m)
 		return
@@ -92,8 +92,9 @@ func (o *outbox) Stored(record *proto.MessageRecord, owed bool) {
 	}
 }
 
-func tellsOfClaim(l *proto.Letter) bool {
-	return l.Notice != nil && l.Notice.Kind == proto.NoticeClaimEnded
+// mayBeDropped is true of the notices that make room for newer ones.
+func mayBeDropped(l *proto.Letter) bool {
+	return l.Notice != nil && (l.Notice.Kind == proto.NoticeClaimEnded || l.Notice.Kind == proto.NoticeWorkOverlaps)
 }
 
 // charge counts a message by its whole record, so that many short ones to many
@@ -111,7 +112,7 @@ func (o *outbox) charge(record *proto.MessageRecord, sign int) {
 func (o *outbox) Runtimes() []string { return slices.Sorted(maps.Keys(o.byRuntime.count)) }
 
 // Displaced returns the notice that must go before a session can be told of
-// another ended claim, if one must.
+// another ended claim or overlap, if one must.
 func (o *outbox) Displaced(session string) (id string, found bool) {
 	switch {
 	case o.notices.count[session] >= proto.MaxNoticesPerSession:

@@ -66,7 +66,7 @@ func (p *Post) post(letter *proto.Letter) (id string) {
 	return id
 }
 
-// Notify tells a session of this runtime that one of its claims has ended.
+// Notify tells a session of this runtime that one of its claims has ended, or that its work overlaps another's.
 func (p *Post) Notify(session string, notice *proto.Notice, text string) {
 	if displaced, found := p.outbox.Displaced(session); found {
 		p.emit(&proto.Event{Kind: proto.NoticeDropped, ID: displaced})

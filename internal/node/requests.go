@@ -59,6 +59,8 @@ func (n *Node) dispatch(call *answer.Call, body proto.Request) *proto.Error {
 		return n.forget(call, req)
 	case *proto.LeaveRequest:
 		n.leave(call)
+	case *Report:
+		n.report(call, req)
 	default:
 		return proto.Errorf(proto.InvalidRequest, "%s is not answered by the core", body.Subject())
 	}

@@ -21,6 +21,8 @@ type Config struct {
 	Data string
 	// Name is stored at the first start. Later it must be empty or the same.
 	Name string
+	// Clone is a directory in the clone whose work is reported. By default that is the clone that Data belongs to.
+	Clone string
 
 	// Listen and Token are those of the local NATS port, and HTTP is the address
 	// of the HTTP API, if there is to be one.

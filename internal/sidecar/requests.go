@@ -11,7 +11,7 @@ import (
 )
 
 // Submit implements [api.Backend]. The core answers all but what only the
-// streams or the links can.
+// streams, the links or git can.
 func (s *Sidecar) Submit(request proto.Request, done func(proto.Reply, *proto.Error)) {
 	s.admission.RLock()
 	defer s.admission.RUnlock()
@@ -37,7 +37,16 @@ func (s *Sidecar) Submit(request proto.Request, done func(proto.Reply, *proto.Er
 			}
 			done(reply, err)
 		}})
+	case *proto.WorkRequest:
+		s.answerAside(req, done, func() (proto.Reply, error) { return s.listWork(req) })
+	case *proto.WorkDropRequest:
+		s.answerAside(req, done, func() (proto.Reply, error) { return s.dropWork(req) })
+	case *proto.ReleaseRequest, *proto.SessionCloseRequest:
+		s.submitRelease(req, done)
+	case *proto.CheckRequest:
+		s.loop.submit(submission{request: req, answer: s.withUnlanded(req.Worktree, req.Paths, done)})
 	case *proto.ClaimRequest:
+		done := s.withUnlanded(req.Worktree, req.Paths, done)
 		s.loop.submit(submission{request: req, answer: func(reply proto.Reply, err *proto.Error) {
 			if err != nil && err.Reason == proto.NotJoined {
 				err = withLinkError(err, s.links.Load().Links())
@@ -75,7 +84,7 @@ func (s *Sidecar) answerAside(req proto.Request, done answer, handle func() (pro
 func (s *Sidecar) doctor() (proto.Reply, error) {
 	reply, err := s.loop.ask(s.ctx, &proto.DoctorRequest{})
 	if core, ok := reply.(*proto.DoctorReply); ok {
-		return doctor.Report(slices.Concat(linkFindings(s.Name(), s.links.Load().Links()), core.Findings, s.store.Findings())), nil
+		return doctor.Report(slices.Concat(linkFindings(s.Name(), s.links.Load().Links()), core.Findings, s.store.Findings(), s.workFindings())), nil
 	}
 	return reply, err
 }

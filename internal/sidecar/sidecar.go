@@ -25,6 +25,7 @@ import (
 	"github.com/meshd/meshd/internal/broker"
 	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/internal/node"
+	"github.com/meshd/meshd/internal/unlanded"
 	"github.com/meshd/meshd/journal"
 	"github.com/meshd/meshd/link"
 	"github.com/meshd/meshd/proto"
@@ -64,6 +65,9 @@ type Sidecar struct {
 	publisher *publisher
 	broker    *broker.Broker
 	store     *journal.Store
+	// clone answers for unlanded work. Without hasClone it knows only what others report.
+	clone    *unlanded.Clone
+	hasClone bool
 	// clientReads bounds the requests that read streams at one time.
 	clientReads chan struct{}
 	// local is the service's connection, on which it also publishes and delivers.
@@ -98,7 +102,7 @@ func Start(ctx context.Context, cfg Config) (*Sidecar, error) {
 	if cfg.HTTP != "" {
 		s.metrics = api.NewMetrics()
 	}
-	for _, step := range []func(context.Context) error{s.openDirectory, s.startCore, s.startLinks, s.serve} {
+	for _, step := range []func(context.Context) error{s.openDirectory, s.startCore, s.startLinks, s.startReports, s.serve} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, s.unwind())
 		}

@@ -14,7 +14,7 @@ func fieldHelp(name string) string {
 	return map[string]string{
 		"session":    "The worker's name: up to 64 letters, digits, _ and -.",
 		"paths":      "Files or directories, from the repository's root. A directory covers all below it. *, ? and ** are wildcards.",
-		"path":       "Only claims that overlap this path.",
+		"path":       "Only what overlaps this path.",
 		"mode":       "exclusive (the default) keeps everyone out; shared keeps out only exclusive claims; advisory keeps nobody out.",
 		"ttl":        "How long the claim lasts unless it is renewed, such as 90s, 10m or 2h. A new claim's default is 15m.",
 		"wait":       "How long to queue if the paths are taken, such as 30s. By default the claim is refused at once.",
@@ -27,6 +27,8 @@ func fieldHelp(name string) string {
 		"branch":     "The git branch that the worker is on.",
 		"task":       "What the worker is doing, in a line.",
 		"if_waiting": "End the claim only if it still waits. A held claim stays, and is the answer.",
+		"worktree":   "The session of a worktree of the sidecar's clone. The reply then lists, as unlanded, the changes to the paths that it lacks.",
+		"name":       "A branch, or the session of a worktree.",
 		"runtime":    "A runtime's name.",
 		"limit":      "The most rows to return, up to 1000.",
 		"cursor":     "The `next` of the previous page.",

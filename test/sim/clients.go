@@ -21,7 +21,7 @@ func ignore(node.Reply) {}
 func (t *trial) chooseRequests() {
 	claims := []func(*trial, *process){(*trial).claim, (*trial).claim, (*trial).claim, (*trial).claim, (*trial).renew, (*trial).release, (*trial).read}
 	messages := []func(*trial, *process){(*trial).post, (*trial).post, (*trial).post, (*trial).openSession, (*trial).openSession, (*trial).collect}
-	t.requests = pick(t.world, claims, claims, slices.Concat(claims, messages), append(messages, (*trial).claim))
+	t.requests = pick(t.world, claims, append(claims, (*trial).report), slices.Concat(claims, messages), append(messages, (*trial).claim))
 }
 
 func (t *trial) request() {

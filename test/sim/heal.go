@@ -207,6 +207,9 @@ func (w *world) disagreement() string {
 		if first := present[0]; h.process == nil || h.process.view.Digest != first.process.view.Digest {
 			return fmt.Sprintf("%s and %s have different digests", first.label, h.label) + members(first) + members(h)
 		}
+		if here, there := h.process.reports(), present[0].process.reports(); here != there {
+			return fmt.Sprintf("%s knows the reports %q, and %s knows %q", h.label, here, present[0].label, there)
+		}
 	}
 	return ""
 }
