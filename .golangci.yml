@@ -175,10 +175,18 @@ linters:
           allow:
             - github.com/meshd/meshd/internal/datadir$
           deny: *module
+        refusals:
+          list-mode: lax
+          files: ["${base-path}/internal/refusals/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/claims$
+            - github.com/meshd/meshd/proto$
+          deny: *module
         history:
           list-mode: lax
           files: ["${base-path}/internal/history/*.go", "!$test"]
           allow:
+            - github.com/meshd/meshd/claims$
             - github.com/meshd/meshd/proto$
           deny: *module
         broker:
@@ -277,6 +285,7 @@ linters:
             - github.com/meshd/meshd/internal/doctor$
             - github.com/meshd/meshd/internal/datadir$
             - github.com/meshd/meshd/internal/node$
+            - github.com/meshd/meshd/internal/refusals$
             - github.com/meshd/meshd/internal/checkout$
             - github.com/meshd/meshd/internal/unlanded$
             - github.com/meshd/meshd/journal$

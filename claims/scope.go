@@ -48,6 +48,9 @@ func ParseScope(text string) (Scope, error) {
 // String returns the cleaned scope, in the caller's letters.
 func (s Scope) String() string { return s.text }
 
+// Overlaps reports whether some path is covered by both scopes.
+func (s Scope) Overlaps(o Scope) bool { return s.overlaps(o, nil) }
+
 // sameAs reports whether s and o are one scope, however each was spelled.
 func (s Scope) sameAs(o Scope) bool { return s.key == o.key && s.file == o.file }
 

@@ -44,6 +44,11 @@ func (c *Client) Events(ctx context.Context, req proto.EventsRequest) (*proto.Ev
 	return as[*proto.EventsReply](c.Do(ctx, &req))
 }
 
+// Refused has the log record a refusal that the caller decided. It does not wait for that to be stored.
+func (c *Client) Refused(ctx context.Context, req proto.RefusedRequest) (*proto.RefusedReply, error) {
+	return as[*proto.RefusedReply](c.Do(ctx, &req))
+}
+
 // Doctor says what is wrong, and what to do about it.
 func (c *Client) Doctor(ctx context.Context) (*proto.DoctorReply, error) {
 	return as[*proto.DoctorReply](c.Do(ctx, &proto.DoctorRequest{}))

@@ -150,6 +150,8 @@ func newReply(req proto.Request) proto.Reply {
 		return new(proto.StateReply)
 	case *proto.EventsRequest:
 		return new(proto.EventsReply)
+	case *proto.RefusedRequest:
+		return new(proto.RefusedReply)
 	case *proto.DoctorRequest:
 		return new(proto.DoctorReply)
 	case *proto.LinkPauseRequest, *proto.LinkResumeRequest, *proto.LinkAddRequest, *proto.LinkRemoveRequest:

@@ -99,8 +99,10 @@ func (w *writer) large(n int) []*proto.Sealed { return w.write(n, 1, strings.Rep
 // medium seals entries of which eight fill a small block.
 func (w *writer) medium(n int) []*proto.Sealed { return w.write(n, 1, strings.Repeat("x", 3300)) }
 
-func (w *writer) part(isLast bool) []*proto.Sealed {
-	part := &proto.Part{Index: w.parts, Last: isLast}
+func (w *writer) part(isLast bool) []*proto.Sealed { return w.partWith(isLast, nil) }
+
+func (w *writer) partWith(isLast bool, claims []*proto.ClaimRecord) []*proto.Sealed {
+	part := &proto.Part{Index: w.parts, Last: isLast, Claims: claims}
 	if w.parts == 0 {
 		w.first, part.Header = uint64(len(w.entries)+1), &proto.Header{Stamp: w.stamp}
 	}

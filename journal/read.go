@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"time"
 
 	"github.com/meshd/meshd/internal/doctor"
 	"github.com/meshd/meshd/internal/history"
@@ -140,33 +141,28 @@ func (s *Store) replay(ctx context.Context, st *stream, each func(*proto.Sealed)
 // Events returns a page of the events of one journal or of all, merged by stamp.
 // The request has been cleaned. A refusal is a *proto.Error.
 func (s *Store) Events(ctx context.Context, req *proto.EventsRequest) (*proto.EventsReply, error) {
+	return s.EventsWith(ctx, req, func(string, string) *proto.Terms { return nil })
+}
+
+// EventsWith is [Store.Events] for a caller that knows the terms of some claims, which
+// spares a search for the entries that began them.
+func (s *Store) EventsWith(ctx context.Context, req *proto.EventsRequest, terms func(runtime, id string) *proto.Terms) (*proto.EventsReply, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	var journals []history.Journal
+	journals := history.Journals{Terms: terms, NotHeld: notHeld}
 	for _, st := range s.all() {
 		read := func(read func(history.Span, history.Fetch) error) error {
 			return s.reading(ctx, st, func(v view) error {
-				return read(v.span(), func(from, to uint64) ([]*proto.Sealed, error) { return s.fetchOpen(ctx, st, from, to) })
+				err := read(v.span(), func(from, to uint64) ([][]byte, error) { return s.fetch(ctx, st, from, to) })
+				if seq, damaged := errors.AsType[history.Damaged](err); damaged {
+					return &gapError{seq: uint64(seq), next: uint64(seq) + 1}
+				}
+				return err
 			})
 		}
-		journals = append(journals, history.Journal{Runtime: st.runtime, Span: st.look().span(), Read: read})
+		journals.All = append(journals.All, history.Journal{Runtime: st.runtime, Span: st.look().span(), Read: read})
 	}
-	return history.Page(req, journals, notHeld)
+	return journals.Page(req, time.Now())
 }
 
 func (v view) span() history.Span { return history.Span{First: v.first, Head: v.head} }
-
-// fetchOpen is fetch, decoded. An entry that is not what it should be counts as a gap.
-func (s *Store) fetchOpen(ctx context.Context, st *stream, from, to uint64) ([]*proto.Sealed, error) {
-	run, err := s.fetch(ctx, st, from, to)
-	entries := make([]*proto.Sealed, 0, len(run))
-	for _, raw := range run {
-		e, err := proto.Open(raw)
-		if err != nil || e.Seq != from {
-			return nil, &gapError{seq: from, next: from + 1}
-		}
-		entries = append(entries, e)
-		from++
-	}
-	return entries, err
-}

@@ -54,7 +54,7 @@ func (r *EventsRequest) Clean() *Error {
 	if r.Latest && r.Cursor != "" {
 		return FieldErrorf(InvalidRequest, "latest", "cannot go with a cursor; give one of them")
 	}
-	return cmp.Or(cleanOptionalRuntime(&r.Runtime), cleanLimit(&r.Limit))
+	return cmp.Or(cleanOptionalRuntime(&r.Runtime), cleanLimit(&r.Limit), r.cleanFilters())
 }
 
 func (r *LinkAddRequest) Clean() *Error    { return cleanHostPort(&r.Address) }

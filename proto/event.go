@@ -14,6 +14,8 @@ const (
 	ClaimRenewed  Kind = "claim_renewed"  // ID, Session, TTL (none keeps the expiry), Note, RequestID
 	ClaimHeld     Kind = "claim_held"     // ID, Session, Seen, UnseenBy
 	ClaimReleased Kind = "claim_released" // ID, Session, Reason, Rival, By
+	// ClaimRefused changes no state. Without Terms it counts refusals that were too many to list.
+	ClaimRefused Kind = "claim_refused" // Terms, Refusal
 
 	SessionOpened Kind = "session_opened" // Session, Delivery, Worker
 	SessionClosed Kind = "session_closed" // Session
@@ -29,15 +31,22 @@ const (
 	RuntimeLeft      Kind = "runtime_left"
 	RuntimeForgotten Kind = "runtime_forgotten" // Runtime, Mark
 
+	// These change no state.
+	LinksPaused  Kind = "links_paused"
+	LinksResumed Kind = "links_resumed"
+
 	WorkReported Kind = "work_reported" // Work
 	WorkEnded    Kind = "work_ended"    // Work, with only its ID, Session and Branch
 )
 
 var kinds = []Kind{
-	ClaimAcquired, ClaimRenewed, ClaimHeld, ClaimReleased, SessionOpened, SessionClosed,
+	ClaimAcquired, ClaimRenewed, ClaimHeld, ClaimReleased, ClaimRefused, SessionOpened, SessionClosed, LinksPaused, LinksResumed,
 	MessageSent, MessageAcked, MessageDelivered, MessageReturned, NoticeDropped, AckDropped,
 	RuntimeStarted, RuntimeLeft, RuntimeForgotten, WorkReported, WorkEnded,
 }
+
+// Kinds returns those that this release knows.
+func Kinds() []Kind { return slices.Clone(kinds) }
 
 // Known reports whether this release knows what k means.
 func (k Kind) Known() bool { return slices.Contains(kinds, k) }
@@ -66,8 +75,9 @@ type Event struct {
 	// By is the session that forced the release of another's claim.
 	By string `msgpack:"by,omitempty"`
 	// Worker is set if a session was opened, or opened again, by a touch.
-	Worker *Worker `msgpack:"wo,omitempty"`
-	Work   *Work   `msgpack:"wk,omitempty"`
+	Worker  *Worker  `msgpack:"wo,omitempty"`
+	Work    *Work    `msgpack:"wk,omitempty"`
+	Refusal *Refusal `msgpack:"rf,omitempty"`
 }
 
 // Terms is what a claim asks for.
@@ -141,7 +151,7 @@ const recordOverhead = 384
 
 // Weight is an upper bound on the event's encoded size.
 func (e *Event) Weight() int {
-	return recordOverhead + len(e.Note) + len(e.RequestID) + textWeight(e.UnseenBy) + e.Terms.weight() + e.Letter.Weight() + e.Worker.weight() + e.Work.Weight()
+	return recordOverhead + len(e.Note) + len(e.RequestID) + textWeight(e.UnseenBy) + e.Terms.weight() + e.Letter.Weight() + e.Worker.weight() + e.Work.Weight() + e.Refusal.weight()
 }
 
 func (t *Terms) weight() int {

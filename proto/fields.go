@@ -31,12 +31,7 @@ func (e *Event) fields(w *walker) {
 	signed(w, "t", &e.At, always)
 	text(w, "id", &e.ID, unlessEmpty)
 	text(w, "se", &e.Session, unlessEmpty)
-	if w.key("te", e.Terms != nil) {
-		if w.mode == reading {
-			e.Terms = new(Terms)
-		}
-		record(w, e.Terms, (*Terms).fields)
-	}
+	optional(w, "te", &e.Terms, (*Terms).fields)
 	signed(w, "ttl", &e.TTL, unlessEmpty)
 	text(w, "no", &e.Note, unlessEmpty)
 	text(w, "rq", &e.RequestID, unlessEmpty)
@@ -53,6 +48,16 @@ func (e *Event) fields(w *walker) {
 	text(w, "by", &e.By, unlessEmpty)
 	unlisted(w, "wo", e.Worker)
 	unlisted(w, "wk", e.Work)
+	optional(w, "rf", &e.Refusal, (*Refusal).fields)
+}
+
+func (r *Refusal) fields(w *walker) {
+	text(w, "co", &r.Code, unlessEmpty)
+	text(w, "wh", &r.Why, unlessEmpty)
+	text(w, "vi", &r.Via, unlessEmpty)
+	w.texts("wa", &r.InTheWay, unlessEmpty)
+	signed(w, "n", &r.Count, always)
+	signed(w, "t", &r.First, always)
 }
 
 func (t *Terms) fields(w *walker) {

@@ -41,6 +41,20 @@ type LogEvent struct {
 	Host   string `json:"host,omitempty"`
 	Branch string `json:"branch,omitempty"`
 	Task   string `json:"task,omitempty"`
+	// InTheWay, Why, Via, Count and FirstAt describe a refusal, whose code is the Reason.
+	InTheWay []string   `json:"in_the_way,omitempty"`
+	Why      Inactivity `json:"why,omitempty"`
+	Via      string     `json:"via,omitempty"`
+	Count    int        `json:"count,omitempty"`
+	FirstAt  time.Time  `json:"first_at,omitzero"`
+}
+
+// Complete adds the terms of its claim to a later event than the acquisition, which
+// stores only the claim's id. It does nothing if they are nil.
+func (e *LogEvent) Complete(t *Terms) {
+	if t != nil {
+		e.Session, e.Paths, e.Mode = t.Session, t.Paths, t.Mode
+	}
 }
 
 // LogEvent returns one of e's events as clients see it.
@@ -64,6 +78,10 @@ func (e *Entry) LogEvent(event *Event) LogEvent {
 	}
 	if w := event.Work; w != nil {
 		out.Session, out.Branch, out.Paths = w.Session, w.Branch, w.Paths()
+	}
+	if r := event.Refusal; r != nil {
+		out.Reason, out.Why, out.InTheWay = Reason(r.Code), r.Why, r.InTheWay
+		out.Via, out.Count, out.FirstAt = r.Via, r.Count, r.First.Time()
 	}
 	if l := event.Letter; l != nil {
 		out.Session, out.To, out.Body, out.RequestID, out.Notice = l.From, l.To.String(), l.Body, l.RequestID, l.Notice

@@ -92,6 +92,16 @@ type EventsRequest struct {
 	Limit   int    `json:"limit,omitempty"`
 	// Latest asks for the newest events instead of the oldest.
 	Latest bool `json:"latest,omitempty"`
+
+	// Path keeps the events of the claims, refusals and reports that overlap it.
+	Path string `json:"path,omitempty"`
+	// Session, a name on any runtime or an address, keeps those in which it acts or is acted on.
+	Session string `json:"session,omitempty"`
+	// Kinds keeps those of each [Kind] that it names.
+	Kinds Strings `json:"kinds,omitempty"`
+	// Since and Until keep those from one time on, and before another. See [ParseTime].
+	Since string `json:"since,omitempty"`
+	Until string `json:"until,omitempty"`
 }
 
 // DoctorRequest asks what is wrong. The reply is a [DoctorReply].

@@ -9,6 +9,7 @@ const (
 	SubjectCheck        = "mesh.check"
 	SubjectState        = "mesh.state"
 	SubjectEvents       = "mesh.events"
+	SubjectRefused      = "mesh.refused"
 	SubjectDoctor       = "mesh.doctor"
 	SubjectLinkPause    = "mesh.link.pause"
 	SubjectLinkResume   = "mesh.link.resume"

@@ -111,6 +111,16 @@ func record[T any](w *walker, v T, fields func(T, *walker)) {
 	w.pairs = outer
 }
 
+func optional[T any](w *walker, name string, v **T, fields func(*T, *walker)) {
+	if !w.key(name, *v != nil) {
+		return
+	}
+	if w.mode == reading {
+		*v = new(T)
+	}
+	record(w, *v, fields)
+}
+
 func records[T any](w *walker, name string, list *List[T], fields func(*T, *walker), keep bool) {
 	if !w.key(name, keep || len(*list) > 0) {
 		return

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/meshd/meshd/client"
+	"github.com/meshd/meshd/internal/guard"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -56,6 +57,7 @@ func (a *app) claimFresh(ctx context.Context, mesh *client.Client, req proto.Cla
 			req.RequestID = rand.Text()
 		}
 		if !time.Now().Before(deadline) {
+			_, _ = mesh.Refused(ctx, guard.StaleRefusal(req.Session, "flag --fresh", lacks)) // it stands, recorded or not
 			return refused(staleRefusal(lacks, waits))
 		}
 		first := lacks[slices.IndexFunc(lacks, inTheWay)]

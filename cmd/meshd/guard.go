@@ -135,6 +135,9 @@ func (a *app) stagedBlocks(ctx context.Context) (blocks []guard.Block, more bool
 	if len(blocks) > 0 && tidied(ctx, g, c) {
 		blocks, more, err = g.Blocks(ctx, files)
 	}
+	if len(blocks) > 0 {
+		g.Refused(ctx, "commit hook", blocks, nil)
+	}
 	if err == nil && g.Unsure != "" {
 		err = errors.New(g.Unsure)
 	}

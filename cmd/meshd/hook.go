@@ -222,6 +222,9 @@ func (h *hook) files() (files []checkout.File) {
 	return files
 }
 
+// editHook is its name in the log.
+const editHook = "edit hook"
+
 // edit decides on the files of one checkout.
 func (h *hook) edit(ctx context.Context, files []checkout.File) error {
 	agent, err := h.agentIn(files[0].Checkout)
@@ -248,10 +251,13 @@ func (h *hook) edit(ctx context.Context, files []checkout.File) error {
 	}
 	switch {
 	case len(verdict.Blocks) > 0:
+		agent.Refused(ctx, editHook, verdict.Blocks, nil)
 		h.answer.Deny = h.denial(verdict.Blocks)
 	case verdict.Stale.Stops():
+		agent.Refused(ctx, editHook, nil, verdict.Stale.Lacks)
 		h.answer.Deny = h.staleWarning(verdict.Stale)
 	case len(verdict.Shared) > 0:
+		agent.Refused(ctx, editHook, verdict.Shared, nil)
 		h.answer.Deny = sharedFileWarning(verdict.Shared)
 	case verdict.Claimed && agent.Book.Once(ctx, agent.ID, "unseen", strings.Join(verdict.UnseenBy, " ")):
 		h.warnOf(fmt.Sprintf("claims made here are not yet seen by %s, where the same files can still be claimed", safe(few(verdict.UnseenBy))))

@@ -24,31 +24,55 @@ func logCommand(a *app) *cobra.Command {
 		all, follow bool
 	)
 	cmd := &cobra.Command{
-		Use:   "log",
-		Short: "Print the latest events of every journal",
-		Long: `Print the latest events of every journal.
+		Use:   "log [PATH]",
+		Short: "Print the latest events of the mesh, or of a path, a session or a time",
+		Long: `Print the latest events of the mesh.
+
+With a PATH it prints those of the claims, refusals and unlanded work that overlap it.
+--session takes a name or an address, and prints the events in which that session acts, is
+written to, or is in another's way. A TIME is 2h or 3d (ago), today, yesterday, 14:30,
+2006-01-02, "2006-01-02 14:30" or RFC 3339. A day stands for its start.
 
 --follow goes on to print every later event, once and in each journal's order, also across
 a restart of the sidecar. With --json it prints one event a line.`,
 		GroupID: groupMesh,
 		Example: `  meshd log -n 20
+  meshd log src/api --since yesterday --until today
+  meshd log --session reviewer --kind claim_refused
   meshd log --all --runtime beta
   meshd log --follow --json`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if req.Limit < 1 || req.Limit > proto.MaxPageRows {
 				return fmt.Errorf("--limit takes 1 to %d; --all prints every event, and `meshd watch` only new ones", proto.MaxPageRows)
 			}
-			return cobra.NoArgs(cmd, args)
+			if follow && req.Until != "" {
+				return errors.New("--follow cannot go with --until; give one of them")
+			}
+			return needs("at most one path", 0, 1)(cmd, args)
 		},
-		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, _ []string) error {
+		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
+			if len(args) > 0 {
+				if req.Path, err = a.oneScope(args[0]); err != nil {
+					return err
+				}
+			}
+			// MESHD_SESSION says who asks, and would hide everyone else's events.
+			req.Session = a.sessionFlag
 			if req.Latest = !all && req.Cursor == ""; !req.Latest {
 				req.Limit = 0
 			}
 			if follow {
 				return a.followLog(ctx, mesh, req)
 			}
+			found := 0
 			read := printing[proto.EventsRequest](a, mesh, func(page *proto.EventsReply) string {
-				a.sayTrimmed(page)
+				a.sayIncomplete(page)
+				if found += len(page.Events); found == 0 && page.Next == "" && req.Cursor == "" {
+					a.warnf("no event matches")
+				}
+				if req.Latest && req.Since != "" && found == req.Limit {
+					a.warnf("these are the latest %d; --all prints every one", found)
+				}
 				var text strings.Builder
 				for _, event := range page.Events {
 					text.WriteString(describeEvent(&event))
@@ -57,7 +81,7 @@ a restart of the sidecar. With --json it prints one event a line.`,
 			})
 			for _, err := range client.Pages(ctx, read, req) {
 				if err != nil || req.Latest {
-					return err
+					return unfiltered(err)
 				}
 			}
 			return nil
@@ -68,8 +92,18 @@ a restart of the sidecar. With --json it prints one event a line.`,
 	cmd.Flags().StringVar(&req.Cursor, "cursor", "", "print every event after an earlier reply's `CURSOR`")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing events as they are stored")
 	cmd.Flags().StringVar(&req.Runtime, "runtime", "", "only the journal of the runtime `NAME`")
+	cmd.Flags().Var(textFlag{&req.Since, readTime}, "since", "only events from this `TIME` on")
+	cmd.Flags().Var(textFlag{&req.Until, readTime}, "until", "only events before this `TIME`")
+	cmd.Flags().StringSliceVar((*[]string)(&req.Kinds), "kind", nil, "only events of these `KINDS`")
+	completeFlag(cmd, "kind", cobra.FixedCompletions(texts(proto.Kinds()), cobra.ShellCompDirectiveNoFileComp))
 	completeFlag(cmd, "runtime", a.completeRuntimes())
 	return cmd
+}
+
+// readTime fixes a time as it was typed here, since the sidecar may be in another zone.
+func readTime(text string) (string, error) {
+	t, err := proto.ParseTime(unwrap(text), time.Now())
+	return t.Format(time.RFC3339Nano), err
 }
 
 // followLog prints events by reading on from a cursor, so it misses none. The
@@ -97,18 +131,18 @@ func (a *app) followLog(ctx context.Context, mesh *client.Client, req proto.Even
 			return nil
 		case err == nil:
 			answered, down = true, false
-			a.sayTrimmed(page)
+			a.sayIncomplete(page)
 			for _, event := range page.Events {
 				if err := a.printEvent(&event); err != nil {
 					return err
 				}
 			}
-			req = proto.EventsRequest{Runtime: req.Runtime, Cursor: page.Cursor}
+			req.Cursor, req.Latest, req.Limit = page.Cursor, false, 0
 			if page.Next != "" {
 				continue
 			}
 		case !answered || !temporary(err):
-			return err
+			return unfiltered(err)
 		case !down:
 			down = true
 			a.warnf("the sidecar does not answer; waiting for it")
@@ -131,18 +165,8 @@ func temporary(err error) bool {
 	return false
 }
 
-func (a *app) sayTrimmed(page *proto.EventsReply) {
-	if len(page.Trimmed) > 0 {
-		a.warnf("earlier events of %s are no longer kept", safe(few(page.Trimmed)))
-	}
-}
-
 func watchCommand(a *app) *cobra.Command {
-	kinds := []proto.Kind{
-		proto.ClaimAcquired, proto.ClaimRenewed, proto.ClaimHeld, proto.ClaimReleased, proto.SessionOpened, proto.SessionClosed,
-		proto.MessageSent, proto.MessageAcked, proto.MessageDelivered, proto.MessageReturned, proto.NoticeDropped, proto.AckDropped,
-		proto.RuntimeStarted, proto.RuntimeLeft, proto.RuntimeForgotten, proto.WorkReported, proto.WorkEnded,
-	}
+	kinds := proto.Kinds()
 	return &cobra.Command{
 		Use:   "watch [KIND]...",
 		Short: "Print changes as they happen",
@@ -184,44 +208,4 @@ misses nothing.`,
 			return nil
 		}),
 	}
-}
-
-func (a *app) printEvent(event *proto.LogEvent) error {
-	if a.json {
-		return printValue(a, event)
-	}
-	return a.print(describeEvent(event))
-}
-
-func describeEvent(e *proto.LogEvent) string {
-	var details []string
-	add := func(format, value string) {
-		if value != "" {
-			details = append(details, fmt.Sprintf(format, value))
-		}
-	}
-	add("%s", e.Claim+e.Message)
-	add("%s", e.Session)
-	add("on %s", e.Branch)
-	add("%s", e.Peer)
-	add("%s", few(e.Paths))
-	add("%s", string(e.Mode)+string(e.Delivery)+string(e.Reason))
-	if e.TTL != 0 {
-		add("for %s", span(time.Duration(e.TTL)))
-	}
-	add("to %s", e.Rival+e.To)
-	add("by %s", e.By)
-	add("unseen by %s", few(e.UnseenBy))
-	add(`"%s"`, excerpt(e.Note+e.Body))
-	line := fmt.Sprintf("%s  %-12s  %-17s  %s",
-		e.At.Local().Format(time.DateTime), fmt.Sprintf("%s#%d", e.Runtime, e.Seq), e.Kind, strings.Join(details, " "))
-	return safe(strings.TrimRight(line, " ")) + "\n"
-}
-
-func excerpt(text string) string {
-	const longest = 80
-	if runes := []rune(text); len(runes) > longest {
-		return string(runes[:longest]) + "..."
-	}
-	return text
 }

@@ -111,7 +111,7 @@ func scriptFetch(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 // mcp PATH claims a path through `meshd mcp`, as an agent in the current directory would.
-func scriptMCP(ts *testscript.TestScript, _ bool, args []string) {
+func scriptMCP(ts *testscript.TestScript, refused bool, args []string) {
 	ctx, cancel := context.WithTimeout(context.Background(), scriptDeadline)
 	defer cancel()
 	server := exec.Command("meshd", "mcp")
@@ -121,7 +121,7 @@ func scriptMCP(ts *testscript.TestScript, _ bool, args []string) {
 	defer func() { ts.Check(session.Close()) }()
 	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: "mesh_claim", Arguments: map[string][]string{"paths": args}})
 	ts.Check(err)
-	if result.IsError {
-		ts.Fatalf("mesh_claim %s was refused", strings.Join(args, " "))
+	if result.IsError != refused {
+		ts.Fatalf("mesh_claim %s: refused is %t", strings.Join(args, " "), result.IsError)
 	}
 }

@@ -18,6 +18,18 @@ func (a *app) sessionFor(workDir string) string {
 
 func (a *app) namedSession() string { return cmp.Or(a.sessionFlag, variable("MESHD_SESSION")) }
 
+// oneScope is [app.scopes] for a command that takes one path.
+func (a *app) oneScope(path string) (string, error) {
+	scopes, err := a.scopes(path)
+	if err != nil {
+		return "", err
+	}
+	if len(scopes) > 1 {
+		return "", usagef("%q stands for %d paths; give one, or a directory above them", path, len(scopes))
+	}
+	return scopes[0], nil
+}
+
 // scopes turns paths as they were typed in the current directory into scopes, and
 // warns of those that may have been meant otherwise.
 func (a *app) scopes(paths ...string) ([]string, error) {

@@ -53,7 +53,7 @@ func clip(v reflect.Value, items, bytes int) {
 		clip(v.Elem(), items, bytes)
 	case reflect.Struct:
 		for field, value := range v.Fields() {
-			if field.IsExported() && field.Name != "Next" { // a cursor works only whole
+			if field.IsExported() && field.Name != "Next" && field.Name != "Cursor" { // a cursor works only whole
 				clip(value, items, bytes)
 			}
 		}

@@ -39,6 +39,9 @@ func tools() []tool {
 			"List who holds or waits for which paths, with their notes and claim ids, and which machines (runtimes) are linked."),
 		newTool("mesh_work", reads, (*agent).work, nil,
 			"List the changes that have not landed on the trunk, in every worktree and on every machine, where they overlap, and whether they will conflict. Use it to choose work."),
+		newTool("mesh_log", reads, (*agent).log,
+			map[string]string{"session": "Only events in which this session acts or is acted on: a name, or runtime/session.", "cursor": "Read on after an earlier result's cursor."},
+			"Read the latest events of the mesh, oldest first: who claimed, released or was refused which paths, and when. Filter by path, session, kinds or time."),
 		newTool("mesh_send", writes, (*agent).send,
 			map[string]string{"all": "Send to every other open session, in place of one recipient."},
 			"Send a message to another session, for example to ask a holder to release a path, or to all. "+
@@ -58,9 +61,11 @@ func tools() []tool {
 // newTool describes each argument as the sidecar's requests do, unless help has other words for it.
 func newTool[Arguments any](name string, readOnly bool, run func(*agent, context.Context, *Arguments) (proto.Reply, error), help map[string]string, description string) tool {
 	arguments := reflect.TypeFor[Arguments]()
-	// A model acts as its own session only. To mesh_state a session is a filter.
-	ownSession := arguments != reflect.TypeFor[proto.StateRequest]()
-	fields := slices.DeleteFunc(wire.FieldsOf(arguments), func(f wire.Field) bool { return ownSession && f.Name == "session" || f.Name == "worktree" })
+	// A model acts as its own session only. To mesh_state and mesh_log a session is a filter.
+	ownSession := arguments != reflect.TypeFor[proto.StateRequest]() && arguments != reflect.TypeFor[proto.EventsRequest]()
+	fields := slices.DeleteFunc(wire.FieldsOf(arguments), func(f wire.Field) bool {
+		return ownSession && f.Name == "session" || f.Name == "worktree" || f.Name == "latest"
+	})
 	schema := wire.RequestSchema(arguments, fields)
 	for name, property := range schema.Properties {
 		property.Description = cmp.Or(help[name], property.Description)
@@ -127,16 +132,33 @@ func (a *agent) check(ctx context.Context, req *proto.CheckRequest) (_ proto.Rep
 }
 
 func (a *agent) state(ctx context.Context, req *proto.StateRequest) (proto.Reply, error) {
-	if req.Path != "" {
-		scopes, err := a.scopes("path", req.Path)
-		if err != nil {
-			return nil, err
-		}
-		if req.Path = scopes[0]; len(scopes) > 1 {
-			a.remarks = append(a.remarks, fmt.Sprintf("These are the claims on %q only. mesh_check looks at several paths at once.", req.Path))
-		}
+	if err := a.onePath(&req.Path, "These are the claims on %q only. mesh_check looks at several paths at once."); err != nil {
+		return nil, err
 	}
 	return fittingPage[*proto.StateReply](ctx, a.Caller, req, &req.Limit)
+}
+
+func (a *agent) log(ctx context.Context, req *proto.EventsRequest) (proto.Reply, error) {
+	if err := a.onePath(&req.Path, "These are the events of %q only."); err != nil {
+		return nil, err
+	}
+	req.Latest = req.Cursor == ""
+	return fittingPage[*proto.EventsReply](ctx, a.Caller, req, &req.Limit)
+}
+
+// onePath turns a filter, if it is given, into a scope. If it stands for several, the model gets a remark.
+func (a *agent) onePath(path *string, remark string) error {
+	if *path == "" {
+		return nil
+	}
+	scopes, err := a.scopes("path", *path)
+	if err != nil {
+		return err
+	}
+	if *path = scopes[0]; len(scopes) > 1 {
+		a.remarks = append(a.remarks, fmt.Sprintf(remark, *path))
+	}
+	return nil
 }
 
 func (a *agent) doctor(ctx context.Context, req *proto.DoctorRequest) (proto.Reply, error) {

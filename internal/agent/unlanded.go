@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/meshd/meshd/proto"
 )
@@ -16,14 +15,8 @@ func (a *agent) worktree() string {
 }
 
 func (a *agent) work(ctx context.Context, req *proto.WorkRequest) (proto.Reply, error) {
-	if req.Path != "" {
-		scopes, err := a.scopes("path", req.Path)
-		if err != nil {
-			return nil, err
-		}
-		if req.Path = scopes[0]; len(scopes) > 1 {
-			a.remarks = append(a.remarks, fmt.Sprintf("This is the work on %q only.", req.Path))
-		}
+	if err := a.onePath(&req.Path, "This is the work on %q only."); err != nil {
+		return nil, err
 	}
 	return fittingPage[*proto.WorkReply](ctx, a.Caller, req, &req.Limit)
 }

@@ -35,6 +35,7 @@ type Mesh interface {
 	Touch(context.Context, proto.TouchRequest) (*proto.TouchReply, error)
 	Sessions(context.Context, proto.SessionsRequest) (*proto.SessionsReply, error)
 	SessionClose(context.Context, proto.SessionCloseRequest) (*proto.WriteReply, error)
+	Refused(context.Context, proto.RefusedRequest) (*proto.RefusedReply, error)
 	Pending(context.Context, proto.PendingRequest) (*proto.MessagesReply, error)
 	Ack(context.Context, proto.AckRequest) (*proto.AckReply, error)
 }

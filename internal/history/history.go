@@ -1,11 +1,13 @@
-// Package history makes the pages of mesh.events: it merges journals by stamp, and
-// owns the cursor. It does not know how entries are stored.
+// Package history makes the pages of mesh.events. It filters and merges the journals, has each
+// event say what its claim was, says what is no longer kept, and owns the cursor. It does not
+// know where entries are stored.
 package history
 
 import (
 	"cmp"
 	"errors"
 	"maps"
+	"time"
 
 	"github.com/meshd/meshd/proto"
 )
@@ -14,35 +16,33 @@ const (
 	// PageBudget bounds the stored bytes that are read for one page. A page that
 	// spends them on a checkpoint ends early, perhaps empty, and says that more follows.
 	PageBudget = 16 << 20
+	// A filter passes over most bytes without decoding them, and so gets more. A search
+	// for the latest events has no next page, and gets twice what a journal keeps by default.
+	narrowBudget = 64 << 20
+	latestBudget = 512 << 20
 	// readAhead bounds the entries of one journal that are decoded at a time.
 	readAhead = 256
 )
 
-// Span is what a journal keeps. Head is zero if that is nothing.
-type Span struct {
-	First uint64
-	Head  proto.Mark
+// Journals is what a sidecar has stored.
+type Journals struct {
+	All   []Journal
+	Terms Terms
+	// NotHeld makes the refusal for a runtime with no journal.
+	NotHeld func(runtime string) error
 }
 
-// Journal is one runtime's stored entries.
-type Journal struct {
-	Runtime string
-	Span    Span
-	// Read calls a reader while nothing is trimmed, and again if that met damage. It
-	// returns proto.NotFound if the journal was dropped.
-	Read func(reader func(Span, Fetch) error) error
-}
-
-// Fetch returns the entry at from, and maybe more up to to.
-type Fetch func(from, to uint64) ([]*proto.Sealed, error)
-
-// Page answers a cleaned request. NotHeld makes the refusal for a runtime with no journal.
-func Page(req *proto.EventsRequest, journals []Journal, notHeld func(runtime string) error) (*proto.EventsReply, error) {
+// Page answers a cleaned request.
+func (js Journals) Page(req *proto.EventsRequest, now time.Time) (*proto.EventsReply, error) {
 	at, err := parseCursor(req.Cursor)
 	if err != nil {
 		return nil, err
 	}
-	held := map[string]Journal{}
+	q := &query{terms: js.Terms, budget: PageBudget}
+	if q.filter, err = newFilter(req, now); err != nil {
+		return nil, err
+	}
+	journals, held := js.All, map[string]Journal{}
 	for _, j := range journals {
 		held[j.Runtime] = j
 	}
@@ -52,16 +52,20 @@ func Page(req *proto.EventsRequest, journals []Journal, notHeld func(runtime str
 	}
 	if req.Runtime != "" {
 		if journals = []Journal{held[req.Runtime]}; journals[0].Read == nil {
-			return nil, notHeld(req.Runtime)
+			return nil, js.NotHeld(req.Runtime)
 		}
 	}
 	limit := cmp.Or(req.Limit, proto.MaxPageRows)
 	if req.Latest {
-		return latest(journals, limit)
+		q.budget = latestBudget
+		return latest(journals, q, limit)
 	}
-	m := merge{limit: limit, budget: PageBudget}
+	if q.narrow() {
+		q.budget = narrowBudget
+	}
+	m := merge{query: q, limit: limit}
 	for _, j := range journals {
-		src := &source{Journal: j, position: at[j.Runtime]}
+		src := &source{reader: reader{Journal: j, query: q}, position: at[j.Runtime]}
 		src.align(j.Span)
 		m.sources = append(m.sources, src)
 	}
@@ -80,23 +84,42 @@ func Page(req *proto.EventsRequest, journals []Journal, notHeld func(runtime str
 	if reply.Cursor = at.String(); m.more {
 		reply.Next = reply.Cursor
 	}
-	return reply, nil
+	if req.Cursor != "" {
+		return reply, nil
+	}
+	return reply, addLacks(reply, journals, q.since, 0)
+}
+
+func addLacks(reply *proto.EventsReply, journals []Journal, since proto.Micros, floor proto.Stamp) error {
+	for _, j := range journals {
+		lack, err := j.lacks(since, floor)
+		if err != nil {
+			return err
+		}
+		if lack != nil {
+			reply.Incomplete = append(reply.Incomplete, *lack)
+		}
+	}
+	return nil
 }
 
 // merge makes one page.
 type merge struct {
+	*query
 	sources []*source
 	limit   int
-	budget  int
 	more    bool
 }
 
 // source is one journal in a merge.
 type source struct {
-	Journal
+	reader
 	position
-	// ahead holds the entries from seq on that were read. The first has the next event.
-	ahead          []*proto.Sealed
+	// ahead holds the rows from the position on that were read, and next is the entry after them.
+	ahead []row
+	next  uint64
+	// last is the last entry that may have a wanted event. It is set once reading has begun.
+	last           uint64
 	ended, trimmed bool
 }
 
@@ -108,17 +131,15 @@ func (m *merge) page() (*proto.EventsReply, error) {
 		case src == nil:
 			return reply, nil
 		case len(src.ahead) == 0 && m.budget > 0:
-			if err := m.read(src); err != nil {
+			if err := src.readOn(m.limit); err != nil {
 				return nil, err
 			}
 		case len(src.ahead) == 0 || len(reply.Events) == m.limit || size >= proto.MaxPageBytes:
 			m.more = true
 			return reply, nil
 		default:
-			event := src.ahead[0].Events[src.index]
-			reply.Events = append(reply.Events, src.ahead[0].LogEvent(event))
-			size += event.Weight()
-			src.index++
+			reply.Events, size = append(reply.Events, src.ahead[0].event), size+src.ahead[0].weight
+			src.ahead = src.ahead[1:]
 			src.settle()
 		}
 	}
@@ -135,24 +156,43 @@ func (m *merge) earliest() *source {
 	return earliest
 }
 
-func (m *merge) read(src *source) error {
-	err := src.Read(func(v Span, fetch Fetch) (err error) {
-		if src.align(v); src.ended {
-			return nil
-		}
-		to := min(v.Head.Seq, src.seq+uint64(min(m.limit, readAhead))) // the limit is positive
-		if src.ahead, err = fetch(src.seq, to); err != nil {
+func (src *source) readOn(limit int) (err error) {
+	if src.origins == nil {
+		var from uint64
+		if from, src.last, err = src.between(src.filter); err != nil {
 			return err
 		}
-		for _, e := range src.ahead {
-			m.budget -= len(e.Raw)
+		if from > src.seq {
+			src.seq, src.index = from, 0
 		}
-		src.settle()
+		if err := src.begin(src.seq); err != nil {
+			return err
+		}
+	}
+	if src.ended = src.seq > src.last; src.ended {
+		return nil
+	}
+	to := src.last
+	if !src.narrow() {
+		to = min(to, src.seq+uint64(min(limit, readAhead))) // the limit is positive
+	}
+	if src.ahead, src.next, err = src.read(src.seq, to); err != nil {
+		return err
+	}
+	for len(src.ahead) > 0 && src.ahead[0].event.Seq == src.seq && src.ahead[0].index < src.index {
+		src.ahead = src.ahead[1:]
+	}
+	// The journal may have been trimmed or replaced meanwhile, as reading damage trims it.
+	err = src.Read(func(v Span, _ Fetch) error {
+		src.trimmed = src.trimmed || v.First > src.seq
+		src.ended = v.Head.Epoch != src.epoch
 		return nil
 	})
 	if errors.Is(err, proto.NotFound) {
-		src.ended = true
-		return nil
+		src.ended, err = true, nil
+	}
+	if !src.ended {
+		src.settle()
 	}
 	return err
 }
@@ -164,7 +204,7 @@ func (src *source) align(v Span) {
 		src.ended = true
 		return
 	case src.epoch < v.Head.Epoch:
-		src.trimmed = src.trimmed || src.epoch != 0 || v.First > 1
+		src.trimmed = src.epoch != 0 || v.First > 1
 		src.position = position{epoch: v.Head.Epoch, seq: v.First}
 	case src.seq < v.First:
 		src.trimmed = true
@@ -173,12 +213,10 @@ func (src *source) align(v Span) {
 	src.ended = src.seq > v.Head.Seq
 }
 
-// settle moves past the entries that have no more events.
+// settle moves the position to the next row, or past all that was read.
 func (src *source) settle() {
-	for len(src.ahead) > 0 && src.index >= uint64(len(src.ahead[0].Events)) {
-		src.seq, src.index, src.ahead = src.ahead[0].Seq+1, 0, src.ahead[1:]
-	}
-	if len(src.ahead) > 0 {
-		src.stamp = src.ahead[0].Events[src.index].Stamp
+	if src.seq, src.index = src.next, 0; len(src.ahead) > 0 {
+		first := &src.ahead[0]
+		src.seq, src.index, src.stamp = first.event.Seq, first.index, first.event.Stamp
 	}
 }

@@ -59,6 +59,8 @@ func (n *Node) dispatch(call *answer.Call, body proto.Request) *proto.Error {
 		return n.forget(call, req)
 	case *proto.LeaveRequest:
 		n.leave(call)
+	case *Record:
+		n.record(call, req)
 	case *Report:
 		n.report(call, req)
 	default:

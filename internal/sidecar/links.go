@@ -126,6 +126,7 @@ func (s *Sidecar) changeLinks(request proto.Request) (proto.Reply, error) {
 }
 
 func (s *Sidecar) setPaused(links *link.Manager, paused bool) error {
+	changed := s.settings.links.Paused != paused
 	if err := s.settings.setPaused(paused); err != nil {
 		return err
 	}
@@ -136,6 +137,9 @@ func (s *Sidecar) setPaused(links *link.Manager, paused bool) error {
 		links.Resume()
 	}
 	s.loop.await(settleTimeout, func() bool { return !paused || s.loop.links == 0 })
+	if changed {
+		s.record(&proto.Event{Kind: map[bool]proto.Kind{true: proto.LinksPaused, false: proto.LinksResumed}[paused]})
+	}
 	return nil
 }
 

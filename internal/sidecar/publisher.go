@@ -62,7 +62,11 @@ func (p *publisher) publish(entry *proto.Sealed) {
 		if !p.watched(event.Kind) {
 			continue
 		}
-		body, err := json.Marshal(entry.LogEvent(event))
+		shown := entry.LogEvent(event)
+		if shown.Claim != "" && shown.Paths == nil {
+			shown.Complete(p.loop.terms(entry.Runtime, shown.Claim))
+		}
+		body, err := json.Marshal(shown)
 		if err == nil {
 			err = p.conn.Publish(proto.WatchPrefix+string(event.Kind), body)
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/meshd/meshd/internal/doctor"
+	"github.com/meshd/meshd/internal/refusals"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -21,11 +22,9 @@ func (s *Sidecar) Submit(request proto.Request, done func(proto.Reply, *proto.Er
 	}
 	switch req := request.(type) {
 	case *proto.EventsRequest:
-		s.answerAside(req, done, func() (proto.Reply, error) {
-			s.clientReads <- struct{}{}
-			defer func() { <-s.clientReads }()
-			return s.store.Events(s.ctx, req)
-		})
+		s.answerAside(req, done, func() (proto.Reply, error) { return s.events(req) })
+	case *proto.RefusedRequest:
+		s.answerAside(req, done, func() (proto.Reply, error) { return s.recorder.reported(req) })
 	case *proto.LinkPauseRequest, *proto.LinkResumeRequest, *proto.LinkAddRequest, *proto.LinkRemoveRequest:
 		s.answerAside(req, done, func() (proto.Reply, error) { return s.changeLinks(req) })
 	case *proto.DoctorRequest:
@@ -52,6 +51,7 @@ func (s *Sidecar) Submit(request proto.Request, done func(proto.Reply, *proto.Er
 				err = withLinkError(err, s.links.Load().Links())
 			}
 			done(reply, err)
+			s.recorder.add(refusals.OfClaim(req, err))
 		}})
 	default:
 		s.loop.submit(submission{request: req, answer: done})

@@ -25,6 +25,7 @@ import (
 	"github.com/meshd/meshd/internal/broker"
 	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/internal/node"
+	"github.com/meshd/meshd/internal/refusals"
 	"github.com/meshd/meshd/internal/unlanded"
 	"github.com/meshd/meshd/journal"
 	"github.com/meshd/meshd/link"
@@ -63,6 +64,7 @@ type Sidecar struct {
 	settings  *settings
 	stores    *stores
 	publisher *publisher
+	recorder  *recorder
 	broker    *broker.Broker
 	store     *journal.Store
 	// clone answers for unlanded work. Without hasClone it knows only what others report.
@@ -178,6 +180,7 @@ func (s *Sidecar) startCore(ctx context.Context) error {
 		idleWriters: make(chan node.Store), peerReads: make(chan struct{}, maxReads), saveNow: make(chan struct{}, 1), trimNow: make(chan struct{}, 1),
 	}
 	s.publisher = &publisher{background: &s.background, broker: s.broker, conn: s.local, unpublished: make(chan []*proto.Sealed, maxUnpublished)}
+	s.recorder = &recorder{background: &s.background, log: refusals.New(), news: make(chan struct{}, 1)}
 	s.closeOnStop(func() error { s.stores.keepRoster(); return nil })
 	var giveUp context.CancelFunc
 	s.ctx, giveUp = context.WithCancel(context.WithoutCancel(ctx))
@@ -185,6 +188,7 @@ func (s *Sidecar) startCore(ctx context.Context) error {
 	s.work.Go(s.loop.run)
 	s.work.Go(s.stores.doChores)
 	s.work.Go(s.publisher.run)
+	s.work.Go(s.recorder.run)
 	s.onStop(func() {
 		s.loop.stop()
 		giveUp()
@@ -384,8 +388,10 @@ func (s *Sidecar) stop(leave bool) error {
 		s.admission.Lock()
 		s.closing = true
 		s.admission.Unlock()
-		if leave && s.dir.Check() == nil {
-			s.leave()
+		if s.dir.Check() == nil {
+			if s.record(s.recorder.log.Rest()...); leave {
+				s.leave()
+			}
 		}
 		s.loop.submit(submission{input: node.Stopping{}})
 		s.loop.await(settleTimeout, func() bool { return s.loop.drained() && s.settled() })

@@ -48,6 +48,7 @@ var rows = []row{
 	{"command", "meshd check as a whole process", commandRow},
 	{"hooks", "an agent's hooks in a repository of 50,000 files", hooksRow},
 	{"history", "start-up after 1,000,000 events", historyRow},
+	{"log", "meshd log PATH over 1,000,000 events", logRow},
 	{"spread", "clients spread over 3 runtimes", spreadRow},
 	{"kv", "against NATS KV", kvRow},
 	{"policies", "the weaker write policies", policiesRow},
