@@ -64,7 +64,10 @@ type RefusedRequest struct {
 }
 
 // RefusedReply answers a [RefusedRequest] at once. It does not say that the refusal is stored.
-type RefusedReply struct{}
+type RefusedReply struct {
+	// Merged says that it is counted with earlier refusals, and gets no event of its own.
+	Merged bool `json:"merged"`
+}
 
 func (*RefusedRequest) Subject() string { return SubjectRefused }
 func (*RefusedReply) isReply()          {}

@@ -124,15 +124,18 @@ func wantBlockedBy(t *testing.T, s *harness.Sidecar, req *proto.ClaimRequest, id
 	}
 }
 
-// wantNothingWritten fails the test if the sidecar's journal grows during do.
+// wantNothingWritten fails the test if the sidecar's journal grows during do, by more than the record of a refusal.
 func wantNothingWritten(t *testing.T, s *harness.Sidecar, do func()) {
 	t.Helper()
-	before := len(s.Events(s.Name))
+	changes := func() []proto.LogEvent {
+		return slices.DeleteFunc(s.Events(s.Name), func(e proto.LogEvent) bool { return e.Kind == proto.ClaimRefused })
+	}
+	before := len(changes())
 	do()
 	// Whatever was queued behind an answer is stored no later than this write.
 	marker := fmt.Sprint("marker-", before)
 	s.Do(&proto.SessionOpenRequest{Session: marker})
-	if written := s.Events(s.Name)[before:]; len(written) != 1 || written[0].Session != marker {
+	if written := changes()[before:]; len(written) != 1 || written[0].Session != marker {
 		t.Fatalf("the journal of %s grew by %+v, want only the opening of %s", s.Name, written, marker)
 	}
 }

@@ -87,7 +87,7 @@ func TestTheStockNATSCLIClaimsAndReadsButCannotWriteAJournal(t *testing.T) {
 			got := cli("stream", "get", stream, fmt.Sprint(seq), "--translate", "meshd decode").Want(t, 0)
 			decoded = append(decoded, decodedEvents(t, got)...)
 		}
-		if want := s.Events(s.Name); !reflect.DeepEqual(decoded, want) {
+		if want := s.Events(s.Name); !reflect.DeepEqual(standingAlone(decoded), want) {
 			t.Fatalf("%s decodes to\n%+v\nwant\n%+v", stream, decoded, want)
 		}
 	}
@@ -106,6 +106,26 @@ func TestTheStockNATSCLIClaimsAndReadsButCannotWriteAJournal(t *testing.T) {
 			cli("pub", "--reply", subject, "mesh.state", "").Want(t, 0)
 		}
 	})
+}
+
+// standingAlone has the later events of each claim and message say what that was, as the log
+// does. Some claims may have begun before the events.
+func standingAlone(events []proto.LogEvent, earlier ...proto.Claim) []proto.LogEvent {
+	first := map[string]proto.LogEvent{}
+	for _, c := range earlier {
+		first[c.ID] = proto.LogEvent{Paths: c.Paths, Mode: c.Mode}
+	}
+	for i := range events {
+		switch e := &events[i]; {
+		case e.Kind == proto.ClaimAcquired || e.Kind == proto.MessageSent:
+			first[e.Claim+e.Message] = *e
+		case e.Claim != "":
+			e.Paths, e.Mode = first[e.Claim].Paths, first[e.Claim].Mode
+		case e.Kind == proto.MessageDelivered || e.Kind == proto.MessageReturned:
+			e.Session, e.To = first[e.Message].Session, first[e.Message].To
+		}
+	}
+	return events
 }
 
 // decodedEvents returns the events of the entries that `meshd decode` printed

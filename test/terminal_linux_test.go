@@ -30,7 +30,7 @@ func TestTheStockNATSCLIViewsBothJournals(t *testing.T) {
 		harness.WaitLevel(t, alpha, beta)
 		view := stockCLI(t, beta, "stream", "view", proto.StreamPrefix+s.Name, "--translate", "meshd decode")
 		viewed := harness.SpawnOnTerminal(t, view).Wait().Want(t, 0, "Meshd-Summary: claim_acquired "+id)
-		if got, want := decodedEvents(t, viewed), s.Events(s.Name); !reflect.DeepEqual(got, want) {
+		if got, want := standingAlone(decodedEvents(t, viewed)), s.Events(s.Name); !reflect.DeepEqual(got, want) {
 			t.Fatalf("want the events %+v:\n%s", want, viewed)
 		}
 	}

@@ -123,12 +123,12 @@ func TestToolsAreListedAndExplainAMissingSidecar(t *testing.T) {
 			t.Fatal(err)
 		}
 		for name, property := range schema.Properties {
-			if property.Description == "" || name == "session" && tool.Name != "mesh_state" {
+			if property.Description == "" || name == "session" && tool.Name != "mesh_state" && tool.Name != "mesh_log" {
 				t.Errorf("%s has the argument %s: %q", tool.Name, name, property.Description)
 			}
 		}
 	}
-	if want := "mesh_check mesh_claim mesh_doctor mesh_inbox mesh_release mesh_send mesh_state mesh_work"; strings.Join(names, " ") != want {
+	if want := "mesh_check mesh_claim mesh_doctor mesh_inbox mesh_log mesh_release mesh_send mesh_state mesh_work"; strings.Join(names, " ") != want {
 		t.Errorf("tools: %s", names)
 	}
 	r := callTool(t, session, "mesh_claim", `{"paths":"a"}`)

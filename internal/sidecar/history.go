@@ -49,21 +49,38 @@ func (b *background) record(events ...*proto.Event) {
 	}
 }
 
-// recorder writes refusals into the journal, after they have been answered.
+// recorder writes refusals into the journal. No refusal waits for that.
 type recorder struct {
 	*background
 	log  *refusals.Log
 	news chan struct{}
 }
 
-// add takes an event, which may be nil. It never waits.
-func (r *recorder) add(e *proto.Event) {
-	if e != nil && r.log.Add(e, time.Now()) {
-		select {
-		case r.news <- struct{}{}:
-		default:
-		}
+// add takes an event, and reports whether it is merged into an earlier one. Otherwise it is
+// queued at once if the rate allows, and so comes before whatever its client does next.
+func (r *recorder) add(e *proto.Event) (merged bool) {
+	if !r.log.Add(e, time.Now()) {
+		return true
 	}
+	r.queueDue()
+	select {
+	case r.news <- struct{}{}:
+	default:
+	}
+	return false
+}
+
+// queueDue reports whether more may be due later.
+func (r *recorder) queueDue() bool {
+	events, again := r.log.Due(time.Now())
+	if len(events) > 0 {
+		r.loop.submit(submission{request: &node.Record{Events: events}, answer: func(_ proto.Reply, err *proto.Error) {
+			if err != nil {
+				r.failures.Warn().Err(err).Msg("some refusals may be missing from the log")
+			}
+		}})
+	}
+	return again
 }
 
 func (r *recorder) reported(req *proto.RefusedRequest) (proto.Reply, error) {
@@ -71,8 +88,7 @@ func (r *recorder) reported(req *proto.RefusedRequest) (proto.Reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.add(e)
-	return &proto.RefusedReply{}, nil
+	return &proto.RefusedReply{Merged: r.add(e)}, nil
 }
 
 func (r *recorder) run() {
@@ -84,10 +100,8 @@ func (r *recorder) run() {
 		case <-r.news:
 		case <-later:
 		}
-		events, again := r.log.Due(time.Now())
-		if later = nil; again {
+		if later = nil; r.queueDue() {
 			later = time.After(time.Second)
 		}
-		r.record(events...)
 	}
 }

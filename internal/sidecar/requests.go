@@ -50,8 +50,10 @@ func (s *Sidecar) Submit(request proto.Request, done func(proto.Reply, *proto.Er
 			if err != nil && err.Reason == proto.NotJoined {
 				err = withLinkError(err, s.links.Load().Links())
 			}
+			if refusal := refusals.OfClaim(req, err); refusal != nil {
+				s.recorder.add(refusal)
+			}
 			done(reply, err)
-			s.recorder.add(refusals.OfClaim(req, err))
 		}})
 	default:
 		s.loop.submit(submission{request: req, answer: done})
