@@ -136,6 +136,7 @@ func openPinned(t *testing.T, dir string, later time.Duration) {
 	if err := json.Unmarshal([]byte(harness.Files(t, dir)["view.json"]), &want); err != nil {
 		t.Fatal(err)
 	}
+	want.Events = standingAlone(want.Events, slices.Concat(want.Claims, want.Ended)...)
 	// The age of history is read from the real clock.
 	alpha := harness.New(t, "alpha", "--retain-age", "36500d")
 	alpha.Restore(filepath.Join(dir, "data"))

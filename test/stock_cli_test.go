@@ -69,7 +69,7 @@ func TestTheStockNATSCLIClaimsAndReadsButCannotWriteAJournal(t *testing.T) {
 	}
 	alpha.WaitClaim(reply.Claim.ID, proto.Held)
 	cli("req", "mesh.claim", `{"session":"s2","paths":"src"}`).Want(t, 0, "claim_conflict", "Nats-Service-Error-Code: 409")
-	claims := map[string]string{"beta": reply.Claim.ID, "alpha": alpha.Claim("s2", "docs").Claim.ID}
+	summaries := map[string]string{"beta": "claim_refused s2 src", "alpha": "claim_held " + alpha.Claim("s2", "docs").Claim.ID}
 	harness.WaitLevel(t, alpha, beta)
 
 	cli("micro", "ls").Want(t, 0, "meshd")
@@ -80,7 +80,7 @@ func TestTheStockNATSCLIClaimsAndReadsButCannotWriteAJournal(t *testing.T) {
 	for _, s := range []*harness.Sidecar{alpha, beta} {
 		stream, head := proto.StreamPrefix+s.Name, s.Head()
 		cli("stream", "info", stream).Want(t, 0, "File", fmt.Sprint("Last Sequence: ", head))
-		cli("stream", "get", stream, fmt.Sprint(head)).Want(t, 0, "Meshd-Summary: claim_held "+claims[s.Name])
+		cli("stream", "get", stream, fmt.Sprint(head)).Want(t, 0, "Meshd-Summary: "+summaries[s.Name])
 
 		var decoded []proto.LogEvent
 		for seq := uint64(1); seq <= head; seq++ {

@@ -64,9 +64,8 @@ func OfClaim(req *proto.ClaimRequest, err *proto.Error) *proto.Event {
 // withFirst puts before all paths one that is the same as, above or below a held one, so that it is among those that fit.
 // Comparing patterns could take long, and is left out.
 func withFirst(paths, held []string) []string {
-	within := func(path, outer string) bool { return strings.HasPrefix(path, outer) }
 	at := slices.IndexFunc(paths, func(path string) bool {
-		return slices.ContainsFunc(held, func(other string) bool { return within(path, other) || within(other, path) })
+		return slices.ContainsFunc(held, func(other string) bool { return strings.HasPrefix(path, other) || strings.HasPrefix(other, path) })
 	})
 	return slices.Concat(paths[max(at, 0):], paths[:max(at, 0)])
 }
