@@ -162,3 +162,20 @@ func TestAnAnswerSaysWhenItReachesPastWhatIsKept(t *testing.T) {
 	r.begin(w)
 	want(proto.EventsRequest{Latest: true}, proto.Incomplete{Runtime: self, Cause: proto.LackNewEpoch})
 }
+
+func TestALongSearchThatMeetsDamageSaysSo(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, Buffered).start()
+	w := r.beginSmall(newWriter(self, epoch))
+	r.add(slices.Concat(w.events(3), w.medium(9), w.events(longRead), w.checkpoint(1)))
+	r.stop()
+	r.flip(w.at(3))
+	if r.start().finding(proto.FindingHistoryDamaged) != nil {
+		t.Fatal("the start read the history")
+	}
+	page := r.page(proto.EventsRequest{Kinds: []string{string(proto.ClaimRenewed)}})
+	wantStamps(t, stampsOf(page), sealedStamps(w.entries[:2], w.entries[3:]))
+	if len(page.Incomplete) != 1 || page.Incomplete[0].Cause != proto.LackTrimmed {
+		t.Fatalf("the answer lacks %v", page.Incomplete)
+	}
+}

@@ -149,11 +149,11 @@ func (s *Store) Events(ctx context.Context, req *proto.EventsRequest) (*proto.Ev
 func (s *Store) EventsWith(ctx context.Context, req *proto.EventsRequest, terms func(runtime, id string) *proto.Terms) (*proto.EventsReply, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	journals := history.Journals{Terms: terms, NotHeld: notHeld}
+	journals, search := history.Journals{Terms: terms, NotHeld: notHeld}, &search{store: s}
 	for _, st := range s.all() {
 		read := func(read func(history.Span, history.Fetch) error) error {
 			return s.reading(ctx, st, func(v view) error {
-				err := read(v.span(), func(from, to uint64) ([][]byte, error) { return s.fetch(ctx, st, from, to) })
+				err := read(v.span(), func(from, to uint64) ([][]byte, error) { return search.fetch(ctx, st, v, from, to) })
 				if seq, damaged := errors.AsType[history.Damaged](err); damaged {
 					return &gapError{seq: uint64(seq), next: uint64(seq) + 1}
 				}

@@ -123,6 +123,10 @@ func (j Journal) between(f *filter) (from, to uint64, err error) {
 // lacks says what is gone from the journal's beginning, unless that is all before since, or
 // at or before the stamp floor. It returns nil if nothing is.
 func (j Journal) lacks(since proto.Micros, floor proto.Stamp) (*proto.Incomplete, error) {
+	// The search itself may have met damage, which is then trimmed away.
+	if err := j.Read(func(v Span, _ Fetch) error { j.Span = v; return nil }); err != nil && !errors.Is(err, proto.NotFound) {
+		return nil, err
+	}
 	lack := &proto.Incomplete{Runtime: j.Runtime, Cause: proto.LackTrimmed}
 	if j.Span.First <= 1 {
 		e, err := j.entry(1)

@@ -6,7 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"hash"
+	"io"
+	"math"
 	"os"
+	"slices"
+	"sort"
 
 	"github.com/meshd/meshd/internal/datadir"
 )
@@ -63,6 +67,36 @@ func (f Stream) ReadBlock(index int) (*Block, error) {
 		at += skip + 1
 	}
 	return b, nil
+}
+
+// BlockWith returns the block that should have a sequence, without the notes of removals.
+// It returns nil if there is none, or it cannot be read.
+func (f Stream) BlockWith(seq uint64) *Block {
+	indexes, _ := f.Blocks()
+	after := sort.Search(len(indexes), func(i int) bool { return f.firstSeq(indexes[i]) > seq })
+	if after == 0 {
+		return nil
+	}
+	b, err := f.ReadBlock(indexes[after-1])
+	if err != nil {
+		return nil
+	}
+	b.Records = slices.DeleteFunc(b.Records, func(r Record) bool { return r.Seq == 0 })
+	return b
+}
+
+// firstSeq is only a hint, since it tests no checksum. It is the highest for a block that is empty.
+func (f Stream) firstSeq(index int) uint64 {
+	file, err := os.Open(f.BlockPath(index))
+	if err != nil {
+		return math.MaxUint64
+	}
+	defer file.Close() //nolint:errcheck // it is only read
+	var prefix [recordPrefix]byte
+	if _, err := io.ReadFull(file, prefix[:]); err != nil {
+		return math.MaxUint64
+	}
+	return binary.LittleEndian.Uint64(prefix[4:]) &^ removalBits
 }
 
 func parseRecord(data []byte, at int, h hash.Hash) (Record, bool) {
