@@ -166,15 +166,15 @@ func TestAnAnswerSaysWhenItReachesPastWhatIsKept(t *testing.T) {
 func TestALongSearchThatMeetsDamageSaysSo(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, Buffered).start()
-	w := r.beginSmall(newWriter(self, epoch))
-	r.add(slices.Concat(w.events(3), w.medium(9), w.events(longRead), w.checkpoint(1)))
+	w := r.begin(newWriter(self, epoch))
+	r.add(slices.Concat(w.events(longRead), w.large(9), w.checkpoint(1)))
 	r.stop()
-	r.flip(w.at(3))
-	if r.start().finding(proto.FindingHistoryDamaged) != nil {
+	r.flip(w.at(14))
+	if r.start().page(proto.EventsRequest{Limit: 1}).Incomplete != nil {
 		t.Fatal("the start read the history")
 	}
 	page := r.page(proto.EventsRequest{Kinds: []string{string(proto.ClaimRenewed)}})
-	wantStamps(t, stampsOf(page), sealedStamps(w.entries[:2], w.entries[3:]))
+	wantStamps(t, stampsOf(page)[:longRead-1], sealedStamps(w.entries[:13], w.entries[14:longRead+1]))
 	if len(page.Incomplete) != 1 || page.Incomplete[0].Cause != proto.LackTrimmed {
 		t.Fatalf("the answer lacks %v", page.Incomplete)
 	}

@@ -139,7 +139,7 @@ func (j Journal) lacks(since proto.Micros, floor proto.Stamp) (*proto.Incomplete
 	if oldest == nil {
 		return lack, err
 	}
-	if lack.Before = oldest.At.Time(); oldest.At <= since || oldest.Stamp <= floor {
+	if lack.Before = oldest.At.Time(); since > 0 && oldest.At <= since || oldest.Stamp <= floor {
 		return nil, nil
 	}
 	return lack, nil
