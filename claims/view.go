@@ -49,7 +49,7 @@ func (r Reader) Show(runtime string, record *proto.ClaimRecord) proto.Claim {
 	case c != nil && r.Lapsed(c):
 		out.State = proto.Lapsed
 	case !record.Held():
-		out.State = proto.Waiting
+		out.State, out.WaitingSince = proto.Waiting, proto.Micros(record.Stamp).Time()
 	case c != nil:
 		if rival := r.Rival(c); rival != nil {
 			out.State, out.Rival = proto.Contested, rival.ID

@@ -33,6 +33,8 @@ type Claim struct {
 	ExpiresAt time.Time  `json:"expires_at"`
 	Note      string     `json:"note,omitempty"`
 	RequestID string     `json:"request_id,omitempty"`
+	// WaitingSince is set while it waits. Waiters queue in this order.
+	WaitingSince time.Time `json:"waiting_since,omitzero"`
 	// Rival is the id of the claim that this one is contested by or lost to.
 	Rival      string    `json:"rival,omitempty"`
 	ReleasedAt time.Time `json:"released_at,omitzero"`

@@ -70,6 +70,8 @@ type Session struct {
 	Task    string `json:"task,omitempty"`
 	// Claims counts those that it holds or waits for.
 	Claims int `json:"claims"`
+	// Unread counts the messages that it is owed, as far as is known here.
+	Unread int `json:"unread,omitempty"`
 	// LastActive is its last touch, to within ten seconds, or its last claim or renewal.
 	LastActive time.Time `json:"last_active,omitzero"`
 }

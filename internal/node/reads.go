@@ -210,6 +210,7 @@ func (n *Node) sessions(req *proto.SessionsRequest) (proto.Reply, *proto.Error) 
 		return nil, err
 	}
 	reply, room := &proto.SessionsReply{Sessions: []proto.Session{}}, answer.Page{Rows: req.Limit}
+	unread := n.unread()
 	for _, runtime := range n.journals() {
 		if runtime < afterRuntime || req.Runtime != "" && runtime != req.Runtime {
 			continue
@@ -219,6 +220,7 @@ func (n *Node) sessions(req *proto.SessionsRequest) (proto.Reply, *proto.Error) 
 			switch row := rows[name]; {
 			case runtime == afterRuntime && name <= afterSession:
 			case room.Take(len(row.Host) + len(row.Branch) + len(row.Task) + proto.MaxSessionName):
+				row.Unread = unread[row.Address()]
 				reply.Sessions = append(reply.Sessions, *row)
 			default:
 				reply.Next = reply.Sessions[len(reply.Sessions)-1].Address().String()
@@ -227,6 +229,20 @@ func (n *Node) sessions(req *proto.SessionsRequest) (proto.Reply, *proto.Error) 
 		}
 	}
 	return reply, nil
+}
+
+// unread counts, for each session of the mesh, the messages that it has not acknowledged.
+func (n *Node) unread() map[proto.Address]int {
+	counts := map[proto.Address]int{}
+	for _, sender := range n.journals() {
+		for message := range n.state(sender).Messages() {
+			to := message.Letter.To
+			if recipient := n.state(to.Runtime); recipient != nil && !recipient.Acked(message.ID) {
+				counts[to]++
+			}
+		}
+	}
+	return counts
 }
 
 // sessionsOf returns a runtime's sessions by name. Those of a departed runtime are not
