@@ -226,6 +226,15 @@ linters:
             - github.com/meshd/meshd/internal/checkout$
             - github.com/meshd/meshd/internal/wire$
           deny: *module
+        web:
+          list-mode: lax
+          files: ["${base-path}/internal/web/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/client$
+            - github.com/meshd/meshd/claims$
+            - github.com/meshd/meshd/internal/prose$
+          deny: *module
         client:
           list-mode: lax
           files: ["${base-path}/client/*.go", "!$test"]
@@ -309,6 +318,7 @@ linters:
             - github.com/meshd/meshd/internal/doctor$
             - github.com/meshd/meshd/internal/setup$
             - github.com/meshd/meshd/internal/runner$
+            - github.com/meshd/meshd/internal/web$
             - github.com/meshd/meshd/internal/sidecar$
             - github.com/meshd/meshd/journal$
           deny: *module

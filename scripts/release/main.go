@@ -113,7 +113,7 @@ func compile(root, version, goos, goarch string) (file, error) {
 }
 
 func readDocs(root string) (docs []file, _ error) {
-	for _, pattern := range []string{"README.md", "LICENSE*", "docs/*.md"} {
+	for _, pattern := range []string{"README.md", "LICENSE*", "docs/*.md", "docs/*.png"} {
 		names, err := fs.Glob(os.DirFS(root), pattern)
 		if err != nil {
 			return nil, err

@@ -41,8 +41,8 @@ var (
 	})
 )
 
-// Main runs a package's tests and exits.
-func Main(m *testing.M) {
+// Main runs a package's tests, then whatever ends that which they share, and exits.
+func Main(m *testing.M, cleanups ...func()) {
 	// A -parallel on the command line is parsed later, and so wins.
 	err := flag.Set("test.parallel", strconv.Itoa(max(minParallel, runtime.GOMAXPROCS(0))))
 	if err == nil {
@@ -53,6 +53,9 @@ func Main(m *testing.M) {
 		os.Exit(1)
 	}
 	status := m.Run()
+	for _, cleanup := range cleanups {
+		cleanup()
+	}
 	_ = os.RemoveAll(scratch)
 	os.Exit(status)
 }
@@ -117,7 +120,7 @@ func statSources(root string) error {
 			return nil // The build reports what matters of it.
 		case entry.IsDir() && path != root && strings.HasPrefix(entry.Name(), "."):
 			return fs.SkipDir
-		case slices.Contains([]string{".go", ".mod"}, filepath.Ext(path)):
+		case slices.Contains([]string{".go", ".mod", ".js", ".css", ".html"}, filepath.Ext(path)):
 			_, _ = os.Stat(path)
 		}
 		return nil
