@@ -150,8 +150,6 @@ func (c *Clone) lookInTurn(ctx context.Context, w *worktree, e *edits, want want
 
 // catchUp looks at once at the touched files that want picks for each worktree.
 func (c *Clone) catchUp(ctx context.Context, worktrees []*worktree, want func(*edits) wanted) {
-	ctx, cancel := context.WithTimeout(ctx, catchUpFor)
-	defer cancel()
 	var looking sync.WaitGroup
 	for _, w := range worktrees {
 		if e := c.editsOf(w); e != nil && e.noticeGit(w) != "" && e.waiting(want(e)) {

@@ -260,7 +260,9 @@ func (r Report) idle() bool { return r.NoWorktree && time.Since(r.At.Time()) > i
 // current returns all work in some scopes that is not on this clone's trunk: that of this clone
 // as it is now, but for the worktree skip, and then what others have reported.
 func (c *Clone) current(ctx context.Context, s *snapshot, stored Reports, in scopes, skip *worktree) ([]Report, error) {
-	c.catchUp(ctx, without(s.worktrees, func(w *worktree) bool { return w == skip }), func(*edits) wanted {
+	brief, cancel := context.WithTimeout(ctx, catchUpFor)
+	defer cancel()
+	c.catchUp(brief, without(s.worktrees, func(w *worktree) bool { return w == skip }), func(*edits) wanted {
 		return func(path string) bool { return path != "." && (in.touch(path) || in.touch(path+"/")) }
 	})
 	sources := without(s.sources, func(src source) bool { return skip != nil && src.in == skip })

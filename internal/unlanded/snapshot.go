@@ -20,8 +20,8 @@ import (
 const (
 	// idleAfter ends the report of a branch that has no worktree.
 	idleAfter = 14 * 24 * time.Hour
-	// coarsestClock is the longest time for which a disk may give two changes one date.
-	coarsestClock = 2 * time.Second
+	// A disk may give one date to two changes that are so far apart. The coarse kind keeps whole seconds.
+	fineClock, coarseClock = 30 * time.Millisecond, 2 * time.Second
 	// rereadAfter is how late a setting from outside the clone is noticed.
 	rereadAfter = 10 * time.Second
 )
@@ -137,7 +137,8 @@ func (c *Clone) stamp(now time.Time) (stamp string, settled bool) {
 	add := func(path string) {
 		if info, err := os.Stat(path); err == nil {
 			fmt.Fprintln(&dates, path, info.ModTime().UnixNano())
-			settled = settled && now.Sub(info.ModTime()).Abs() > coarsestClock
+			age := now.Sub(info.ModTime()).Abs()
+			settled = settled && age > fineClock && (age > coarseClock || info.ModTime().Nanosecond() != 0)
 		}
 	}
 	common := c.home.CommonDir
