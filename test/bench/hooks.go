@@ -41,7 +41,7 @@ func hooksRow(ctx context.Context, l *lab) error {
 	if err := fillRepo(ctx, repo, files, func(args ...string) error { _, err := run(nil, "git", args...); return err }); err != nil {
 		return err
 	}
-	s, err := l.startFilled(ctx, "hooked", fewClaims)
+	s, err := l.startFilled(ctx, "hooked", fewClaims, "--clone", repo)
 	if err != nil {
 		return err
 	}

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"regexp"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 
@@ -31,6 +33,22 @@ func cpuTime(pid int) (time.Duration, error) {
 	var t unix.Timespec
 	err := unix.ClockGettime(int32(^pid<<3|schedulerClock), &t)
 	return time.Duration(t.Nano()), err
+}
+
+// cpuTimeWithChildren adds the time of the children that the process has waited for.
+func cpuTimeWithChildren(pid int) (time.Duration, error) {
+	own, err := cpuTime(pid)
+	if err != nil {
+		return 0, err
+	}
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		return 0, err
+	}
+	// proc_pid_stat(5) has cutime and cstime as the fields 16 and 17, in hundredths of a second.
+	var user, system time.Duration
+	_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))[13:15], " "), &user, &system)
+	return own + (user+system)*10*time.Millisecond, err
 }
 
 // describeMachine names the hardware, and measures the disk under dir.

@@ -47,6 +47,8 @@ var rows = []row{
 	{"renewal", "the slowest renewal beside the costliest requests", renewalRow},
 	{"command", "meshd check as a whole process", commandRow},
 	{"hooks", "an agent's hooks in a repository of 50,000 files", hooksRow},
+	{"replay", "a repository's history as agents: conflicts, warnings and false alarms", replayRow},
+	{"worktrees", "unlanded work in 16 worktrees of 50,000 files", worktreesRow},
 	{"history", "start-up after 1,000,000 events", historyRow},
 	{"log", "meshd log PATH over 1,000,000 events", logRow},
 	{"spread", "clients spread over 3 runtimes", spreadRow},
@@ -57,7 +59,7 @@ var rows = []row{
 }
 
 // rowTimeout bounds a row on a machine that is far too slow for it.
-const rowTimeout = 15 * time.Minute
+const rowTimeout = 30 * time.Minute
 
 type options struct {
 	rows                []row
@@ -66,6 +68,10 @@ type options struct {
 	duration            time.Duration
 	skipEtcd            bool
 	meshd, profile, dir string
+	// The row replay plays so many commits up to rev of repo.
+	repo, rev string
+	commits   int
+	idle      time.Duration
 }
 
 func main() {
@@ -92,6 +98,10 @@ func parseFlags() (options, error) {
 	flag.StringVar(&o.meshd, "meshd", "", "measure the program at `PATH`, and not the enclosing checkout")
 	flag.StringVar(&o.profile, "profile", "", "write each sidecar's profile to `DIR`/<row>-<runtime>.prof")
 	flag.StringVar(&o.dir, "dir", filepath.Join(cache, "meshd-bench"), "keep programs and data in `DIR`, on the disk to measure")
+	flag.StringVar(&o.repo, "repo", "../..", "replay the history of the repository at `PATH`")
+	flag.StringVar(&o.rev, "rev", "HEAD", "replay the history up to `COMMIT`")
+	flag.IntVar(&o.commits, "commits", 80, "replay the last `N` commits")
+	flag.DurationVar(&o.idle, "idle", 2*time.Minute, "how long the row worktrees watches an idle sidecar")
 	flag.Usage = func() {
 		log.Print("Flags:")
 		flag.PrintDefaults()
@@ -104,13 +114,13 @@ func parseFlags() (options, error) {
 	switch {
 	case flag.NArg() > 0:
 		return o, fmt.Errorf("unexpected argument %q; select rows with -only", flag.Arg(0))
-	case o.runs < 1 || o.duration <= 0:
-		return o, errors.New("-runs and -duration must be positive")
+	case o.runs < 1 || o.commits < 1 || o.duration <= 0 || o.idle <= 0:
+		return o, errors.New("-runs, -commits, -duration and -idle must be positive")
 	case o.shrink < 1 || o.shrink > 100:
 		return o, errors.New("-shrink must be between 1 and 100")
 	}
 	var err error
-	for _, path := range []*string{&o.meshd, &o.profile, &o.dir} {
+	for _, path := range []*string{&o.meshd, &o.profile, &o.dir, &o.repo} {
 		if *path != "" {
 			if *path, err = filepath.Abs(*path); err != nil {
 				return o, err
