@@ -83,3 +83,6 @@ require (
 	gopkg.in/yaml.v2 v2.4.0 // indirect
 	gopkg.in/yaml.v3 v3.0.1 // indirect
 )
+
+// The NATS server asks for a later one, with which this apidiff cannot write its data.
+replace golang.org/x/tools => golang.org/x/tools v0.50.0
