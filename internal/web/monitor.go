@@ -3,6 +3,7 @@ package web
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,11 +12,13 @@ import (
 )
 
 const (
-	// lookEvery is how often the sidecar is asked whether anything has changed.
-	lookEvery = 400 * time.Millisecond
+	// lookEvery is how often the sidecar is asked about what no event tells of, such as a
+	// member that is away. An event brings the next look forward, to lookAtMost after the last.
+	lookEvery  = 800 * time.Millisecond
+	lookAtMost = 200 * time.Millisecond
 	// examineEvery is how often doctor is asked while nothing changes, and cloneEvery how
 	// often what depends on git is read again.
-	examineEvery = 4 * time.Second
+	examineEvery = 8 * time.Second
 	cloneEvery   = 30 * time.Second
 )
 
@@ -51,9 +54,11 @@ func (s *snapshot) ready() bool { return s.sidecar != nil || s.gone != "" }
 // monitor follows the sidecar for all tabs, so that more tabs cost the sidecar nothing.
 type monitor struct {
 	config Config
-	// hurried asks for a look now. historyWanted is closed once a tab has asked for the timeline.
-	hurried, historyWanted chan struct{}
-	wantHistory            func()
+	// lookDue and eventsDue each cut short a reader's pause.
+	lookDue, eventsDue chan struct{}
+	// historyWanted is closed once a tab has asked for the timeline.
+	historyWanted chan struct{}
+	wantHistory   func()
 
 	mu     sync.Mutex
 	latest *snapshot
@@ -61,7 +66,7 @@ type monitor struct {
 
 func newMonitor(config Config) *monitor {
 	m := &monitor{
-		config: config, hurried: make(chan struct{}, 1), historyWanted: make(chan struct{}),
+		config: config, lookDue: make(chan struct{}, 1), eventsDue: make(chan struct{}, 1), historyWanted: make(chan struct{}),
 		latest: &snapshot{claims: newClaimSet(nil), work: &work{}, history: &history{loading: true}, replaced: make(chan struct{})},
 	}
 	m.wantHistory = sync.OnceFunc(func() { close(m.historyWanted) })
@@ -85,11 +90,13 @@ func (m *monitor) publish(change func(next *snapshot)) {
 	m.latest = &next
 }
 
-// hurry cuts short the pause before the next look.
+// hurry has the sidecar read now, since something has changed.
 func (m *monitor) hurry() {
-	select {
-	case m.hurried <- struct{}{}:
-	default:
+	for _, due := range []chan struct{}{m.lookDue, m.eventsDue} {
+		select {
+		case due <- struct{}{}:
+		default:
+		}
 	}
 }
 
@@ -118,27 +125,33 @@ func (m *monitor) follow(ctx context.Context) error {
 		return err
 	}
 	defer s.Close()
-	live := &liveReader{monitor: m, sidecar: s}
-	if err := live.look(ctx); err != nil {
-		return err
-	}
 
 	var slow sync.WaitGroup
 	defer slow.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	events, err := s.Watch(ctx)
+	if err != nil {
+		return err
+	}
+	slow.Go(func() {
+		for range events {
+			m.hurry()
+		}
+	})
 	slow.Go(func() { m.followWork(ctx, s) })
 	slow.Go(func() { m.followHistory(ctx, s) })
 	slow.Go(func() { m.followClone(ctx) })
-	for {
+	for live := (&liveReader{monitor: m, sidecar: s}); ; {
+		if err := live.look(ctx); err != nil {
+			return err
+		}
+		pause(ctx, lookAtMost)
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-m.hurried:
-		case <-time.After(lookEvery):
-		}
-		if err := live.look(ctx); err != nil {
-			return err
+		case <-m.lookDue:
+		case <-time.After(lookEvery - lookAtMost):
 		}
 	}
 }
@@ -147,19 +160,22 @@ func (m *monitor) followClone(ctx context.Context) {
 	for ctx.Err() == nil {
 		bounded, cancel := context.WithTimeout(ctx, askTimeout)
 		findings := m.config.Findings(bounded)
-		if cancel(); ctx.Err() == nil {
+		if cancel(); ctx.Err() == nil && !slices.Equal(findings, m.current().cloneFindings) {
 			m.publish(func(next *snapshot) { next.cloneFindings = findings })
 		}
 		pause(ctx, cloneEvery)
 	}
 }
 
-// awaitChange waits until a journal has moved since the count of changes was seen, or for a while.
-func (m *monitor) awaitChange(ctx context.Context, seen int, atMost time.Duration) {
-	timeout := time.After(atMost)
+// awaitChange waits until a journal has moved since the count of changes was seen, until
+// due yields, or for a while.
+func (m *monitor) awaitChange(ctx context.Context, seen int, due <-chan struct{}) {
+	timeout := time.After(cloneEvery)
 	for now := m.current(); now.changes == seen; now = m.current() {
 		select {
 		case <-now.replaced:
+		case <-due:
+			return
 		case <-timeout:
 			return
 		case <-ctx.Done():

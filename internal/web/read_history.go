@@ -16,6 +16,8 @@ const (
 	// read in a row, backwards or forwards.
 	maxEvents     = 20_000
 	maxEventPages = 40
+	// firstEvents is the size of the first page, which has no filter either, so that it comes quickly.
+	firstEvents = 100
 	// maxQuote is how many letters of a message are kept.
 	maxQuote = 300
 )
@@ -78,7 +80,7 @@ func (m *monitor) followHistory(ctx context.Context, s *sidecar) {
 			failed.loading, failed.problem = false, fmt.Sprintf("History could not be read, and is asked for again: %v", err)
 			reader.publish(&failed)
 		}
-		pause(ctx, examineEvery)
+		pause(ctx, silentFor)
 	}
 }
 
@@ -111,7 +113,8 @@ func (r *historyReader) run(ctx context.Context) error {
 		}
 		if behind++; page.Next == "" {
 			behind = 0
-			r.monitor.awaitChange(ctx, seen, cloneEvery)
+			pause(ctx, lookAtMost)
+			r.monitor.awaitChange(ctx, seen, r.monitor.eventsDue)
 		}
 	}
 	return nil
@@ -119,18 +122,17 @@ func (r *historyReader) run(ctx context.Context) error {
 
 // readBack publishes page after page, so that the latest events are shown at once.
 func (r *historyReader) readBack(ctx context.Context) error {
-	req, until := proto.EventsRequest{Latest: true, Kinds: tellingKinds()}, time.Time{}
+	req, until := proto.EventsRequest{Latest: true, Limit: firstEvents}, time.Time{}
+	kinds := tellingKinds()
 	for pages := 1; r.history.loading; pages++ {
 		page, err := r.sidecar.Events(ctx, req)
 		switch older := errors.Is(err, proto.InvalidRequest); {
 		case older && req.Kinds != nil:
-			req.Kinds = nil // An older release lacks some of the kinds, or the filter.
+			req.Kinds, kinds = nil, nil // An older release lacks some of the kinds, or the filter.
 			continue
 		case older && req.Until != "":
-			done := *r.history // It cannot go further back than its latest page.
-			done.loading = false
-			r.publish(&done)
-			return nil
+			req.Until, pages = "", maxEventPages // It has only its latest page to give, so that is the last.
+			continue
 		case err != nil:
 			return err
 		}
@@ -141,6 +143,9 @@ func (r *historyReader) readBack(ctx context.Context) error {
 		next.loading = !reached.IsZero() && pages < maxEventPages && len(next.events) < maxEvents
 		r.cursor = cmp.Or(r.cursor, page.Cursor)
 		r.publish(next)
+		if pages == 1 && len(page.Events) == firstEvents {
+			pause(ctx, time.Second) // Reading back is costly, and would delay the drawing of the first page.
+		}
 
 		// Events of one commit share their time, and a page may end among them. So the next
 		// page begins with that moment again, unless this one did.
@@ -149,7 +154,7 @@ func (r *historyReader) readBack(ctx context.Context) error {
 		} else {
 			until = until.Add(-time.Microsecond)
 		}
-		req.Until = until.Format(time.RFC3339Nano)
+		req.Until, req.Kinds, req.Limit = until.Format(time.RFC3339Nano), kinds, proto.MaxPageRows
 	}
 	return nil
 }

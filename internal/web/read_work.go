@@ -3,6 +3,7 @@ package web
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/meshd/meshd/proto"
@@ -28,10 +29,12 @@ func (m *monitor) followWork(ctx context.Context, s *sidecar) {
 		if ctx.Err() != nil {
 			return
 		}
-		m.publish(func(next *snapshot) { next.work = found })
+		if !reflect.DeepEqual(found, m.current().work) {
+			m.publish(func(next *snapshot) { next.work = found })
+		}
 		// The sidecar runs git for this, so it is asked for a fifth of the time at most.
 		pause(ctx, 4*time.Since(began))
-		m.awaitChange(ctx, seen, cloneEvery)
+		m.awaitChange(ctx, seen, nil)
 	}
 }
 

@@ -120,6 +120,9 @@ func (s *Server) serveView(w http.ResponseWriter, r *http.Request) {
 		refuse(w, proto.Errorf(proto.Overloaded, "over %d tabs show this page; close some", maxPolls))
 		return
 	}
+	if r.PathValue("view") == "timeline" {
+		s.monitor.wantHistory()
+	}
 	query, timeout := r.URL.Query(), time.After(longestPoll)
 	for {
 		now := s.monitor.current()
@@ -173,7 +176,6 @@ func (s *Server) draw(ctx context.Context, now *snapshot, view string, query url
 	case "mesh":
 		out.Mesh = now.meshView()
 	case "timeline":
-		s.monitor.wantHistory()
 		out.Timeline = now.timelineView(query, time.Now())
 	default:
 		return nil, proto.Errorf(proto.NotFound, "there is no view %.40q; reload the page", view)

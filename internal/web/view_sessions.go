@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	shownSessions = 48
+	shownSessions = 32
 	// shownOfSession bounds the claims, and the pieces of work, that are shown of one session.
 	shownOfSession = 6
 )

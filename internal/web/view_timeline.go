@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	shownLanes = 40
+	shownLanes = 20
 	// shownInLane bounds the spans, and the refusals, of one lane.
 	shownInLane    = 40
 	shownContended = 10

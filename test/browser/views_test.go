@@ -210,7 +210,7 @@ func TestALargeMeshSaysWhatThePageLeavesOut(t *testing.T) {
 	p := open(t, s)
 	p.see(".total", "720 claims held")
 	p.visit("sessions")
-	p.see("main", "and 12 more sessions", "and 6 more claims")
+	p.see("main", "and 28 more sessions", "and 6 more claims")
 	p.visit("tree")
 	p.see(".row", "src/", "720 held")
 	p.click("src/")

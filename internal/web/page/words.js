@@ -2,7 +2,8 @@
 
 export const millis = (time) => new Date(time).getTime();
 
-export const number = (n) => n.toLocaleString('en');
+// Intl would do this and the clock below, but it is slow to start.
+export const number = (n) => String(n).replace(/\B(?=(\d{3})+$)/g, ',');
 
 /** As in "1 claim" and "2 claims". */
 export const count = (n, one, many = `${one}s`) => `${number(n)} ${n === 1 ? one : many}`;
@@ -22,14 +23,12 @@ export const since = (time) => duration(Date.now() - millis(time));
 
 export const ago = (time) => (Date.now() - millis(time) < 2000 ? 'just now' : `${roughly(Date.now() - millis(time))} ago`);
 
-const timeOfDay = new Intl.DateTimeFormat('en', { timeStyle: 'medium', hourCycle: 'h23' });
-const dayOfYear = new Intl.DateTimeFormat('en', { month: 'short', day: 'numeric' });
-
 /** The local time, with the day unless that is today. */
 export function clock(time, withSeconds = true) {
   const at = new Date(time);
-  const day = at.toDateString() === new Date().toDateString() ? '' : `${dayOfYear.format(at)} `;
-  return day + timeOfDay.format(at).slice(0, withSeconds ? 8 : 5);
+  const date = at.toDateString();
+  const day = date === new Date().toDateString() ? '' : date.slice(4, 11);
+  return day + at.toTimeString().slice(0, withSeconds ? 8 : 5);
 }
 
 /** Turns a code such as session_closed into words. */

@@ -54,7 +54,9 @@ function inRing(self) {
   Object.assign(middle, { x: 0, y: 0 });
   ring.forEach((place, i) => {
     place.angle = Math.PI + (2 * Math.PI * i) / ring.length;
-    Object.assign(place, { x: radius * Math.cos(place.angle), y: radius * Math.sin(place.angle) });
+    // One that others are reached through stands further in, or its lines would lie along the ring.
+    const out = links(place) > 1 ? 0.7 * radius : radius;
+    Object.assign(place, { x: out * Math.cos(place.angle), y: out * Math.sin(place.angle) });
   });
   const longest = Math.max(...ring.map(({ member }) => spokeText(member).length));
   const reach = radius + 24 + 7 * longest;
