@@ -49,6 +49,7 @@ var rows = []row{
 	{"hooks", "an agent's hooks in a repository of 50,000 files", hooksRow},
 	{"replay", "a repository's history as agents: conflicts, warnings and false alarms", replayRow},
 	{"worktrees", "unlanded work in 16 worktrees of 50,000 files", worktreesRow},
+	{"page", "meshd ui in Chromium, with 10,000 claims and 64 members", pageRow},
 	{"history", "start-up after 1,000,000 events", historyRow},
 	{"log", "meshd log PATH over 1,000,000 events", logRow},
 	{"spread", "clients spread over 3 runtimes", spreadRow},
@@ -65,6 +66,7 @@ type options struct {
 	rows                []row
 	sizes               []int
 	runs, shrink        int
+	running             int
 	duration            time.Duration
 	skipEtcd            bool
 	meshd, profile, dir string
@@ -90,10 +92,11 @@ func parseFlags() (options, error) {
 	// The system's temporary directory is often in memory, where a sync is free.
 	cache, _ := os.UserCacheDir()
 	only := flag.String("only", "", "run only the rows `NAME,...`")
-	sizes := flag.String("sizes", "4,16,64", "the rising numbers of runtimes, `N,...`, in the rows star and hub")
+	sizes := flag.String("sizes", "4,16,64", "the rising numbers of runtimes, `N,...`, in the rows star and hub; the row page takes the last")
 	flag.IntVar(&o.runs, "runs", 3, "how many runs each median is taken of")
 	flag.DurationVar(&o.duration, "duration", 1500*time.Millisecond, "how long one run of cycles lasts")
 	flag.IntVar(&o.shrink, "shrink", 1, "divide the numbers of events and live claims by `N`, for a quick look")
+	flag.IntVar(&o.running, "running", 6, "in the row page, keep `N` members running; the others join, claim and stop")
 	flag.BoolVar(&o.skipEtcd, "skip-etcd", false, "leave etcd out")
 	flag.StringVar(&o.meshd, "meshd", "", "measure the program at `PATH`, and not the enclosing checkout")
 	flag.StringVar(&o.profile, "profile", "", "write each sidecar's profile to `DIR`/<row>-<runtime>.prof")
@@ -116,6 +119,8 @@ func parseFlags() (options, error) {
 		return o, fmt.Errorf("unexpected argument %q; select rows with -only", flag.Arg(0))
 	case o.runs < 1 || o.commits < 1 || o.duration <= 0 || o.idle <= 0:
 		return o, errors.New("-runs, -commits, -duration and -idle must be positive")
+	case o.running < 2:
+		return o, errors.New("-running must be at least 2")
 	case o.shrink < 1 || o.shrink > 100:
 		return o, errors.New("-shrink must be between 1 and 100")
 	}
