@@ -244,3 +244,18 @@ func TestOverlapsAreListedWithAVerdictAndToldOnce(t *testing.T) {
 		t.Errorf("the notices are %+v, want one for each of the two", n)
 	}
 }
+
+func TestARevertOnAnotherMachinesTrunkIsKnown(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "git worktree add -q ../old; save f 3; seq 5 > new; git add new; git commit -qm add; "+secondClone+
+		"cd ../b; git worktree add -q --detach ../older HEAD~2; cd ../a; git revert HEAD~; git rm -q new; git commit -qm remove")
+	a, b := w.start("a"), w.start("b")
+	b.wantLacks("b", "f trunk main, new trunk main")
+	a.wantLacks("old", "")
+
+	w.sh("a", "git push -q origin main")
+	a.flush()
+	b.follow("b", "f", "git pull --no-rebase origin main")
+	b.wantLacks("b", "")
+	b.wantLacks("older", "")
+}

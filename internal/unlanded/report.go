@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strconv"
@@ -177,6 +178,11 @@ func (c *Clone) describeTrunk(ctx context.Context, s *snapshot) (*proto.Work, er
 		return nil, err
 	}
 	changes, err := c.changes(ctx, w.Base, w.Head)
+	if err != nil {
+		return nil, err
+	}
+	undone, err := c.undone(ctx, h, w.Head, changes)
+	changes = slices.SortedFunc(slices.Values(slices.Concat(changes, undone)), byPath)
 	w.Commits, w.Pushed = h.commits[:min(len(h.commits), mostCommitsNamed)], w.Head == t.pushed
 	for _, shared := range changes {
 		change := *shared
@@ -188,6 +194,22 @@ func (c *Clone) describeTrunk(ctx context.Context, s *snapshot) (*proto.Work, er
 		w.Changes, w.At = append(w.Changes, &change), max(w.At, change.At)
 	}
 	return w, err
+}
+
+// undone returns the last change to each file that a history has changed and then put back, and
+// that its net changes therefore leave out. A clone that stopped in between lacks that change.
+func (o *objects) undone(ctx context.Context, h *history, head string, net []*proto.Change) (changes []*proto.Change, _ error) {
+	steps := maps.Clone(h.steps)
+	for _, c := range net {
+		delete(steps, c.Path)
+	}
+	now, err := o.versions(ctx, head, slices.Collect(maps.Keys(steps)))
+	for name, version := range now {
+		if s, ok := h.made(name, version); ok {
+			changes = append(changes, &proto.Change{Path: name, From: s.from, To: s.to, Commit: s.commit, At: s.at})
+		}
+	}
+	return changes, err
 }
 
 // windowStart returns the commit that is n before head, or the first if there are fewer.
