@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/meshd/meshd/proto"
@@ -127,10 +128,17 @@ func (c *Clone) behindTrunk(ctx context.Context, s *snapshot, me *worktree, in s
 		if changes, err = c.missing(ctx, &s.trunk, me.has, r.Work, in.pick(ctx, changes)); err != nil {
 			return nil, nil, err
 		}
+		if len(changes) == 0 {
+			continue
+		}
+		name := tip.ref
+		if name == s.trunk.name {
+			name = c.unambiguous(ctx, name)
+		}
 		for _, change := range changes {
 			last, _ := h.made(change.Path, change.To)
 			shown := r.show(change)
-			shown.State, shown.Author, shown.Command = proto.OnTrunk, last.author, []string{"git", "merge", tip.ref}
+			shown.State, shown.Author, shown.Command = proto.OnTrunk, last.author, []string{"git", "merge", name}
 			shown.Session, _ = c.owners.get(ownedChange{change.Path, change.To})
 			lacks = append(lacks, lack{change, shown})
 		}
@@ -175,18 +183,27 @@ func (c *Clone) commandFor(ctx context.Context, s *snapshot, r Report) func(*pro
 	// Git would take such a name for an option, or for more than a branch.
 	plain := r.Branch != "" && !strings.ContainsAny(r.Branch[:1], "-+") && !strings.ContainsAny(r.Branch, ":*^~")
 	fetched := r.Runtime == c.runtime || c.hasCommit(ctx, r.Head)
+	name := sync.OnceValue(func() string { return c.unambiguous(ctx, r.Branch) })
 	return func(change *proto.Change) []string {
 		switch {
 		case isEdit(change):
 		case r.Runtime == c.runtime && plain:
-			return []string{"git", "merge", r.Branch}
+			return []string{"git", "merge", name()}
 		case fetched:
 			return []string{"git", "merge", r.Head}
 		case plain && (r.Pushed || change.State == proto.OnTrunk && !change.Unpushed && s.trunk.pushed != ""):
-			return []string{"git", "pull", "--no-rebase", s.trunk.remote, r.Branch}
+			return []string{"git", "pull", "--no-rebase", s.trunk.remote, name()}
 		}
 		return nil
 	}
+}
+
+// unambiguous returns a branch's full name if a tag has its short one, since git would take the tag.
+func (o *objects) unambiguous(ctx context.Context, branch string) string {
+	if _, err := o.output(ctx, "show-ref", "--verify", "--quiet", "refs/tags/"+branch); err == nil {
+		return localRefs + branch
+	}
+	return branch
 }
 
 // sift leaves out the changes that are listed twice, those that the worktree has in its

@@ -259,3 +259,11 @@ func TestARevertOnAnotherMachinesTrunkIsKnown(t *testing.T) {
 	b.wantLacks("b", "")
 	b.wantLacks("older", "")
 }
+
+func TestATagWithABranchsNameDoesNotSpoilTheCommand(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, twoWorktrees+"git tag one main; git tag main; cd ../one; save f 3; cd ../a; save g 3")
+	a := w.start("a")
+	a.follow("two", "f", "git merge refs/heads/one")
+	a.follow("two", "g", "git merge refs/heads/main")
+}
