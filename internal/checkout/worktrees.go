@@ -44,8 +44,11 @@ func (c *Checkout) Rebasing() bool { return c.hasAny("rebase-merge", "rebase-app
 
 // Resolving reports whether git has stopped in a merge, a rebase or the like, and waits for a commit.
 func (c *Checkout) Resolving() bool {
-	return c.Rebasing() || c.hasAny("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "SQUASH_MSG")
+	return c.Rebasing() || c.hasAny("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 }
+
+// Squashed reports whether a squash was begun since the last commit. It may have been given up.
+func (c *Checkout) Squashed() bool { return c.hasAny("SQUASH_MSG") }
 
 func (c *Checkout) hasAny(names ...string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return exists(filepath.Join(c.GitDir, name)) })

@@ -64,6 +64,12 @@ func (g *Guard) Stale(ctx context.Context, c *checkout.Checkout, files []string)
 	if unmerged, _ := git(ctx, c.Root, "ls-files", "--unmerged"); unmerged != "" {
 		return Stale{}, nil
 	}
+	// Git keeps the message of a squash that was stashed or restored away, so the index decides.
+	if c.Squashed() {
+		if staged, _ := git(ctx, c.Root, "diff-index", "--cached", "--name-only", "HEAD", "--"); staged != "" {
+			return Stale{}, nil
+		}
+	}
 	// Nobody is stopped on a guess.
 	if !slices.ContainsFunc(stale.Lacks, func(u proto.Unlanded) bool { return !u.Unverified }) {
 		stale.Policy = Warn
