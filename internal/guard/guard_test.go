@@ -153,7 +153,7 @@ func TestALargeCommitIsCheckedToItsLastFile(t *testing.T) {
 
 func edit(t *testing.T, mesh Mesh, name string) ([]Block, error) {
 	root := t.TempDir()
-	c := &checkout.Checkout{Root: root, Repo: root}
+	c := &checkout.Checkout{Root: root, Repo: root, GitDir: t.TempDir(), CommonDir: t.TempDir()}
 	agent := Agent{Guard: &Guard{Mesh: mesh, Session: "me", Outer: []string{"outer"}, Book: BookIn(root)}, Checkout: c}
 	verdict, err := agent.Edit(t.Context(), "", []checkout.File{{Checkout: c, Name: name}}, nil)
 	return verdict.Blocks, err
