@@ -31,7 +31,7 @@ linters:
             - ${base-path}/fold/*.go
             - ${base-path}/claims/*.go
             - ${base-path}/catchup/*.go
-            - ${base-path}/internal/{assert,clock,prose,doctor,roster,writer,answer,round,grant,inbox,node}/*.go
+            - ${base-path}/internal/{assert,clock,prose,doctor,roster,writer,answer,round,voters,grant,inbox,node}/*.go
             - "!$test"
           deny:
             - {pkg: os, desc: this package is pure}
@@ -92,6 +92,19 @@ linters:
             - github.com/meshd/meshd/internal/roster$
             - github.com/meshd/meshd/internal/round$
           deny: *module
+        voters:
+          list-mode: lax
+          files: ["${base-path}/internal/voters/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/internal/answer$
+            - github.com/meshd/meshd/internal/clock$
+            - github.com/meshd/meshd/internal/doctor$
+            - github.com/meshd/meshd/internal/prose$
+            - github.com/meshd/meshd/internal/roster$
+            - github.com/meshd/meshd/internal/round$
+            - github.com/meshd/meshd/internal/writer$
+          deny: *module
         grant:
           list-mode: lax
           files: ["${base-path}/internal/grant/*.go", "!$test"]
@@ -105,6 +118,7 @@ linters:
             - github.com/meshd/meshd/internal/prose$
             - github.com/meshd/meshd/internal/roster$
             - github.com/meshd/meshd/internal/round$
+            - github.com/meshd/meshd/internal/voters$
             - github.com/meshd/meshd/internal/writer$
           deny: *module
         inbox:
@@ -138,6 +152,7 @@ linters:
             - github.com/meshd/meshd/internal/prose$
             - github.com/meshd/meshd/internal/roster$
             - github.com/meshd/meshd/internal/round$
+            - github.com/meshd/meshd/internal/voters$
             - github.com/meshd/meshd/internal/writer$
           deny: *module
         claims:
@@ -325,7 +340,7 @@ linters:
   exclusions:
     rules:
       - linters: [forbidigo]
-        path-except: ^(proto|fold|claims|catchup|internal/(assert|clock|prose|doctor|roster|writer|answer|round|grant|inbox|node))/
+        path-except: ^(proto|fold|claims|catchup|internal/(assert|clock|prose|doctor|roster|writer|answer|round|voters|grant|inbox|node))/
 
 formatters:
   enable: [gofmt]

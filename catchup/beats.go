@@ -137,6 +137,7 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 		t.Observe(report.Stamp)
 		m.r.Joining = report.Joining
 		t.takeMarks(m, neighbour, report.Marks)
+		t.takeVote(m, report)
 	} else {
 		t.offerHead(from, m, report)
 	}
@@ -348,7 +349,7 @@ func (t *Tracker) beatToEveryone() {
 func (t *Tracker) newBeat(report *proto.Report) *proto.Beat {
 	t.beats.count++
 	report.Marks, report.Clock, report.Stamp = t.positions(), t.now.Wall, t.beats.stamp
-	report.Joining = t.peers.Joining
+	report.Joining, report.Voter, report.Voters = t.peers.Joining, t.voting.eligible, t.voting.set
 	return &proto.Beat{Runtime: t.Name, Key: t.own.position.Key, Count: t.beats.count, Report: proto.Marshal(report)}
 }
 

@@ -161,6 +161,6 @@ func (t *Tracker) compareDeparted(l *link, theirs uint64) {
 	if ours == theirs || last.ours == ours && last.theirs == theirs && t.now.Mono-last.at < departedResend {
 		return
 	}
-	l.outbox.Departed = t.departedPositions()
+	l.outbox.Departed, l.outbox.Stamp = t.departedPositions(), t.departureStamp()
 	l.departedSent = departedSent{ours, theirs, t.now.Mono}
 }

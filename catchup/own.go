@@ -68,7 +68,7 @@ func (t *Tracker) Committed(entries []*proto.Sealed, header proto.Header, spent 
 		t.Remember(e)
 	}
 	p := &t.own.position
-	p.Supersedes, p.Heir = header.Supersedes, header.Heir
+	describe(p, header)
 	if header.Left || p.Departure != nil {
 		p.Departure, t.departed.stale = nil, true
 		if header.Left {

@@ -4,9 +4,7 @@ import "github.com/meshd/meshd/proto"
 
 // RestoreOwn takes the header of our own state, after [Tracker.Remember] has had
 // its entries.
-func (t *Tracker) RestoreOwn(header proto.Header) {
-	t.own.position.Supersedes, t.own.position.Heir = header.Supersedes, header.Heir
-}
+func (t *Tracker) RestoreOwn(header proto.Header) { describe(&t.own.position, header) }
 
 // RestoreReplica takes a replica that was found at start-up, whose last entry
 // is last.
@@ -20,6 +18,7 @@ func (t *Tracker) RestoreReplica(last *proto.Sealed, header proto.Header) {
 
 // RestoreRoster takes the saved roster, after the replicas.
 func (t *Tracker) RestoreRoster(roster *proto.Roster) {
+	t.takeDepartureStamp(roster.Stamp)
 	for _, entry := range roster.Runtimes {
 		if !proto.ValidRuntime(entry.Runtime) || entry.Runtime == t.Name {
 			continue
@@ -46,7 +45,7 @@ func (t *Tracker) RestoreRoster(roster *proto.Roster) {
 }
 
 func (t *Tracker) rosterToSave() *proto.Roster {
-	saved := new(proto.Roster)
+	saved := &proto.Roster{Stamp: t.departureStamp()}
 	for _, m := range t.Runtimes() {
 		entry := &proto.RosterEntry{Runtime: m.name, Key: m.r.Key, Addresses: m.r.Addresses}
 		if m.r.Departure != nil {
@@ -61,5 +60,7 @@ func (t *Tracker) rosterToSave() *proto.Roster {
 }
 
 func positionOf(last *proto.Sealed, header proto.Header) proto.Position {
-	return proto.Position{Runtime: last.Runtime, Key: last.Key, Mark: last.Mark(), Supersedes: header.Supersedes, Heir: header.Heir}
+	p := proto.Position{Runtime: last.Runtime, Key: last.Key, Mark: last.Mark()}
+	describe(&p, header)
+	return p
 }

@@ -52,6 +52,7 @@ type Tracker struct {
 	links  links
 
 	beats    beats
+	voting   voting
 	departed departedDigest
 	// chooseAt is when the sources of the journals are next looked over.
 	chooseAt    time.Duration
@@ -151,7 +152,7 @@ func (t *Tracker) Roster() *roster.Roster { return t.peers }
 
 // Greeting returns what this runtime says of itself at the gate.
 func (t *Tracker) Greeting() proto.Greeting {
-	return proto.Greeting{Runtime: t.Name, Key: t.own.position.Key, Clock: t.now.Wall, Marks: t.positions(), Features: proto.KnownFeatures}
+	return proto.Greeting{Runtime: t.Name, Key: t.own.position.Key, Clock: t.now.Wall, Marks: t.positions(), Features: proto.KnownFeatures, Stamp: t.departureStamp()}
 }
 
 // LinkUp takes a link that has passed the gate.
@@ -162,7 +163,8 @@ func (t *Tracker) LinkUp(id proto.LinkID, kind proto.LinkKind, g *proto.Greeting
 
 	// The peer may have the name of a departed runtime, and learns that from this
 	// list. So the list is made before the greeting gives the name to the peer's key.
-	l.outbox.Departed = t.departedPositions()
+	l.outbox.Departed, l.outbox.Stamp = t.departedPositions(), t.departureStamp()
+	t.takeDepartureStamp(g.Stamp)
 	if g.Runtime == t.Name {
 		t.own.compareTwin(g.Marks)
 	} else if m := t.identify(g.Runtime, g.Key, g.Marks); m != nil {
@@ -209,6 +211,7 @@ func (t *Tracker) Receive(id proto.LinkID, f *proto.Frame) {
 		return
 	}
 	if len(f.Departed) > 0 {
+		t.takeDepartureStamp(f.Stamp)
 		t.takeDeparted(l, f.Departed)
 	}
 	for _, beat := range f.Beats {

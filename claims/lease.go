@@ -59,7 +59,12 @@ type leases struct {
 }
 
 func (l *leases) end(c *Claim) time.Duration {
-	return min(c.leased+c.TTL, time.Duration(c.Expires()-l.origin)*time.Microsecond)
+	mono, wall := c.leased+c.TTL, c.Expires()
+	if c.Locked != 0 {
+		// A lock ends with its confirmed lease. Others may never see a later one.
+		mono, wall = c.locked, c.Locked
+	}
+	return min(mono, time.Duration(wall-l.origin)*time.Microsecond)
 }
 
 // follow puts the heap in order again if the wall clock has stepped.

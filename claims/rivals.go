@@ -89,7 +89,10 @@ func (t *Table) others(runtime string) bool {
 }
 
 // Outranks reports whether c wins a contest with other: the claim that more
-// runtimes confirmed does, and among equals the earlier.
+// runtimes confirmed does, and among equals the earlier. Of two locks the later does.
 func (c *Claim) Outranks(other *Claim) bool {
+	if c.passed(other) || other.passed(c) {
+		return other.passed(c)
+	}
 	return cmp.Or(cmp.Compare(other.Seen, c.Seen), cmp.Compare(c.Stamp, other.Stamp), cmp.Compare(c.Runtime, other.Runtime)) < 0
 }

@@ -30,6 +30,11 @@ type Claim struct {
 	leased time.Duration
 	// shortened is the stamp of our last renewal that made the lease end sooner.
 	shortened proto.Stamp
+	// locked is when the confirmed lease of our lock ends, on our monotonic clock.
+	locked time.Duration
+	// protected says whether it overlaps the scopes that it was last compared with.
+	comparedWith *protection
+	protected    bool
 	// slot is its place in the heap of our own leases, from 1.
 	slot int
 	// rivals holds all of a granted claim's rivals while listed is set, and may
@@ -47,6 +52,7 @@ type Table struct {
 	bySession *btree.BTreeG[*Claim]
 	// One index for each mode keeps readers from stepping over each other.
 	exclusive, shared, advisory index[*Claim]
+	protection                  *protection
 
 	// work points to meter during a search that has a limit, and is otherwise nil.
 	work  *meter
@@ -104,6 +110,7 @@ func (t *Table) RestoreOwn(state *fold.State, now proto.Now) {
 	for record := range state.Claims("") {
 		c := t.add(t.self, record)
 		c.stored, c.leased = record, now.Mono-wall.Sub(record.At)
+		c.locked = now.Mono + record.Locked.Sub(wall)
 		t.remember(record)
 		t.leases.update(c)
 	}
@@ -125,7 +132,7 @@ func (t *Table) Queued(change fold.Change, now proto.Now) *Claim {
 	}
 	t.update(c, record)
 	if change.Event.TTL > 0 {
-		c.leased = now.Mono
+		c.leased, c.locked = now.Mono, min(c.locked, now.Mono+c.TTL)
 	}
 	if record.End != nil {
 		if key := c.Want().key(); t.byWant[key] == c {

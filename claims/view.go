@@ -28,7 +28,7 @@ func (r Reader) Lapsed(c *Claim) bool {
 // Rival returns a held claim that conflicts with c and has not lapsed, or nil.
 func (r Reader) Rival(c *Claim) *Claim {
 	for other := range r.Table.granted(c) {
-		if other.stored != nil && other.stored.Held() && !r.Lapsed(other) {
+		if other.stored != nil && other.stored.Held() && !r.Lapsed(other) && !other.passed(c) {
 			return other
 		}
 	}
@@ -41,7 +41,7 @@ func (r Reader) Show(runtime string, record *proto.ClaimRecord) proto.Claim {
 	out := proto.Claim{
 		ID: record.ID, Runtime: runtime, Session: terms.Session, Paths: terms.Paths, Mode: terms.Mode,
 		State: proto.Held, Fence: record.Fence, TTL: proto.Duration(record.TTL), ExpiresAt: record.Expires().Time(),
-		Note: terms.Note, RequestID: terms.RequestID,
+		Note: terms.Note, RequestID: terms.RequestID, Lock: record.Locked != 0,
 	}
 	switch c := r.Table.Get(runtime, record.ID); {
 	case record.End != nil:

@@ -41,6 +41,9 @@ func (c *Claim) owner() proto.Address {
 	return proto.Address{Runtime: c.Runtime, Session: c.Terms.Session}
 }
 
+// Excludes reports whether w keeps any other claim out.
+func (w Want) Excludes() bool { return w.mode != proto.Advisory }
+
 // Paths returns the cleaned paths, in the caller's letters.
 func (w Want) Paths() []string {
 	paths := make([]string, len(w.scopes))

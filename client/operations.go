@@ -84,6 +84,22 @@ func (c *Client) Leave(ctx context.Context) (*proto.WriteReply, error) {
 	return as[*proto.WriteReply](c.Do(ctx, &proto.LeaveRequest{}))
 }
 
+// Voters reads the voters and the protected scopes, and whether a majority is reachable.
+func (c *Client) Voters(ctx context.Context) (*proto.VotersReply, error) {
+	return as[*proto.VotersReply](c.Do(ctx, &proto.VotersRequest{}))
+}
+
+// VotersSet changes the voters, and returns once the change is in force.
+func (c *Client) VotersSet(ctx context.Context, req proto.VotersSetRequest) (*proto.VotersReply, error) {
+	return as[*proto.VotersReply](c.Do(ctx, &req))
+}
+
+// VotersForce begins to replace voters that are lost for good. The reply says when
+// that will be in force.
+func (c *Client) VotersForce(ctx context.Context, req proto.VotersForceRequest) (*proto.VotersReply, error) {
+	return as[*proto.VotersReply](c.Do(ctx, &req))
+}
+
 // SessionOpen opens a session, or sets how its messages are delivered.
 func (c *Client) SessionOpen(ctx context.Context, req proto.SessionOpenRequest) (*proto.SessionReply, error) {
 	return as[*proto.SessionReply](c.Do(ctx, &req))

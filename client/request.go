@@ -104,6 +104,8 @@ func timeout(req proto.Request) time.Duration {
 		return answerTimeout + min(max(time.Duration(req.Wait), 0), proto.MaxWait)
 	case *proto.FlushRequest:
 		return answerTimeout + proto.FlushTimeout + proto.DeliveryTimeout
+	case *proto.VotersSetRequest, *proto.VotersForceRequest:
+		return answerTimeout + proto.ChangeTimeout
 	}
 	return answerTimeout
 }
@@ -158,6 +160,8 @@ func newReply(req proto.Request) proto.Reply {
 		return new(proto.LinksReply)
 	case *proto.ForgetRequest, *proto.LeaveRequest, *proto.SessionCloseRequest:
 		return new(proto.WriteReply)
+	case *proto.VotersRequest, *proto.VotersSetRequest, *proto.VotersForceRequest:
+		return new(proto.VotersReply)
 	case *proto.SessionOpenRequest:
 		return new(proto.SessionReply)
 	case *proto.TouchRequest:

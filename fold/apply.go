@@ -46,6 +46,7 @@ func (s *State) Apply(e *proto.Event) Change {
 	default:
 	}
 	if change.Claim != nil {
+		advanceLock(change.Claim, e)
 		change.hash = hashClaim(change.Claim)
 	}
 	change.Evicted = s.commit(change)
@@ -88,6 +89,9 @@ func advance(c proto.ClaimRecord, e *proto.Event) *proto.ClaimRecord {
 func (s *State) commit(change Change) (evicted *proto.ClaimRecord) {
 	e := change.Event
 	s.header.Stamp, s.header.At = max(s.header.Stamp, e.Stamp), max(s.header.At, e.At)
+	if change.Claim != nil {
+		s.countLocks(change.Claim)
+	}
 	switch c := change.Claim; {
 	case c != nil && c.End != nil:
 		s.claims.delete(c.ID)
@@ -118,6 +122,8 @@ func (s *State) commit(change Change) (evicted *proto.ClaimRecord) {
 	case proto.RuntimeForgotten:
 		// The zero mark, of a runtime that is known only by name, is not encoded.
 		s.putForgotten(&proto.ForgottenRecord{Runtime: e.Runtime, Mark: *cmp.Or(e.Mark, &proto.Mark{}), Stamp: e.Stamp})
+	case proto.VotersProposed, proto.VotersWithdrawn, proto.VotersSettled:
+		s.commitVoters(e)
 	default:
 	}
 	return nil

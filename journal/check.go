@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/meshd/meshd/internal/datadir"
@@ -72,7 +73,7 @@ func (c *Checked) mend(own *diagnosis, file *stateFile) error {
 		if runtime == c.cfg.Self {
 			continue
 		}
-		if err := c.mendReplica(runtime); err != nil {
+		if err := c.mendReplica(runtime, before); err != nil {
 			return fmt.Errorf("recovering stream %s: %w", streamName(runtime), err)
 		}
 	}
@@ -123,7 +124,7 @@ func (c *Checked) mendOwn(own *diagnosis, file *stateFile) error {
 	return c.adoptScan(own.scan)
 }
 
-func (c *Checked) mendReplica(runtime string) error {
+func (c *Checked) mendReplica(runtime string, before state) error {
 	staged, err := c.cfg.readStage(runtime)
 	if _, isDamage := errors.AsType[*DamageError](err); err != nil && !isDamage {
 		return err
@@ -141,6 +142,11 @@ func (c *Checked) mendReplica(runtime string) error {
 		return nil
 	}
 	found, err := c.cfg.scan(runtime, func(e *proto.Sealed) bool { return e.Mesh == c.cfg.Mesh })
+	if err != nil || found.head() == nil || found.stranded() != nil {
+		if err := c.cfg.noteLostReplica(before); err != nil {
+			return err
+		}
+	}
 	if err != nil || found.head() == nil {
 		c.cfg.Log.Warn().Err(err).Str("stream", streamName(runtime)).
 			Msg("dropped a replica in which no checkpoint verifies; it will be fetched again")
@@ -158,6 +164,14 @@ func (c *Checked) mendReplica(runtime string) error {
 		return err
 	}
 	return c.adoptStage(runtime, staged)
+}
+
+// noteLostReplica records, before the damage is mended, that the own epoch has acked
+// entries which are no longer here. The record is an empty directory.
+func (c *Config) noteLostReplica(s state) error { return datadir.MakeDir(c.lostReplicaPath(s)) }
+
+func (c *Config) lostReplicaPath(s state) string {
+	return filepath.Join(c.Dir, fmt.Sprint("lost-replica-", s.High.Epoch))
 }
 
 func (c *Checked) remove(runtime string) error {

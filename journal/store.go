@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/meshd/meshd/internal/datadir"
 	"github.com/meshd/meshd/internal/doctor"
 	"github.com/meshd/meshd/proto"
 )
@@ -53,6 +54,9 @@ type Recovery struct {
 	Epoch uint64
 	// Replicas names the other runtimes whose journals are held, in order.
 	Replicas []string
+	// LostReplica is set if a replica is known to have lost entries. Every start says so
+	// until the own journal is in a new epoch.
+	LostReplica bool
 }
 
 // Open takes over the checked streams from a server that has been started on them.
@@ -77,7 +81,9 @@ func Open(ctx context.Context, conn *nats.Conn, checked *Checked) (*Store, Recov
 		err := s.attach(ctx, st)
 		if _, isDamage := errors.AsType[*DamageError](err); isDamage && !s.isOwn(st) {
 			s.cfg.Log.Warn().Str("stream", st.name).Msg("dropped a replica that the server cannot serve; it will be fetched again")
-			err = s.Drop(ctx, st.runtime)
+			if err = s.cfg.noteLostReplica(s.state.get()); err == nil {
+				err = s.Drop(ctx, st.runtime)
+			}
 		} else if !s.isOwn(st) {
 			found.Replicas = append(found.Replicas, st.runtime)
 		}
@@ -88,6 +94,7 @@ func Open(ctx context.Context, conn *nats.Conn, checked *Checked) (*Store, Recov
 	state := s.state.get()
 	found.Fresh = state.High.IsZero()
 	found.NewEpoch = !found.Fresh && state.High.Epoch <= state.Closed
+	found.LostReplica = datadir.Exists(s.cfg.lostReplicaPath(state))
 	found.Epoch = max(state.High.Epoch, state.Closed)
 	s.background.Go(s.syncInBackground)
 	return s, found, nil

@@ -38,6 +38,12 @@ type Header struct {
 	// Returning is set from when a runtime that left writes again until a member
 	// has confirmed that. The digest leaves it out, as the first release lacks it.
 	Returning bool `msgpack:"rt,omitempty"`
+	// Voters is the latest set that the runtime knows to be settled, and Proposal the
+	// one that it is trying to settle. Locks counts its live claims that are locks or
+	// attempts at one. The digest leaves these out too.
+	Voters   *VoterSet `msgpack:"vo,omitempty"`
+	Proposal *VoterSet `msgpack:"pr,omitempty"`
+	Locks    int       `msgpack:"lk,omitempty"`
 }
 
 // ClaimRecord is a claim as its owner's journal has it. Records are shared
@@ -61,6 +67,12 @@ type ClaimRecord struct {
 	Until    Micros   `msgpack:"ut,omitempty"`
 
 	End *ClaimEnd `msgpack:"en,omitempty"`
+
+	// Reserve is set while the lease is an attempt at a lock, and is the highest fence
+	// that it can get. Locked is set once it is granted, and is the end of the last lease
+	// that most voters confirmed. The digest leaves both out, as the first release lacks them.
+	Reserve Stamp  `msgpack:"rs,omitempty"`
+	Locked  Micros `msgpack:"lk,omitempty"`
 }
 
 // ClaimEnd says how a claim ended.
@@ -77,6 +89,9 @@ func (c *ClaimRecord) Expires() Micros { return c.At.Add(c.TTL) }
 
 // Held reports whether the claim was granted and has not ended.
 func (c *ClaimRecord) Held() bool { return c.Fence != 0 && c.End == nil }
+
+// Lock reports whether the claim was granted as a lock, or may have been.
+func (c *ClaimRecord) Lock() bool { return c.Reserve != 0 || c.Locked != 0 }
 
 // Weight is an upper bound on the record's encoded size.
 func (c *ClaimRecord) Weight() int {

@@ -63,4 +63,9 @@ const (
 	FindingDeadlock             FindingCode = "deadlock"
 	FindingHookGone             FindingCode = "hook_gone"
 	FindingOlderRelease         FindingCode = "older_release"
+	FindingNoMajority           FindingCode = "no_majority"
+	FindingMajorityAtRisk       FindingCode = "majority_at_risk"
+	FindingNotVoting            FindingCode = "not_voting"
+	FindingVotersChanging       FindingCode = "voters_changing"
+	FindingProtectionUnseen     FindingCode = "protection_unseen"
 )

@@ -128,4 +128,8 @@ const (
 	// NotJoined: no member knows this runtime as one. It is ephemeral and has
 	// never linked, or it has left and nobody has confirmed its return.
 	NotJoined Inactivity = "not_joined"
+	// NoVoters: a lock was asked for, and the mesh has no voters.
+	NoVoters Inactivity = "no_voters"
+	// NoMajority: a lock was asked for, and most voters did not confirm it.
+	NoMajority Inactivity = "no_majority"
 )

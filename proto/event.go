@@ -10,9 +10,9 @@ type Kind string
 
 // The kinds of event, each with the fields of [Event] that it sets.
 const (
-	ClaimAcquired Kind = "claim_acquired" // ID, Terms, TTL
-	ClaimRenewed  Kind = "claim_renewed"  // ID, Session, TTL (none keeps the expiry), Note, RequestID
-	ClaimHeld     Kind = "claim_held"     // ID, Session, Seen, UnseenBy
+	ClaimAcquired Kind = "claim_acquired" // ID, Terms, TTL, Attempt
+	ClaimRenewed  Kind = "claim_renewed"  // ID, Session, TTL (none keeps the expiry), Note, RequestID, Attempt
+	ClaimHeld     Kind = "claim_held"     // ID, Session, Seen, UnseenBy, Locked
 	ClaimReleased Kind = "claim_released" // ID, Session, Reason, Rival, By
 	// ClaimRefused changes no state. Without Terms it counts refusals that were too many to list.
 	ClaimRefused Kind = "claim_refused" // Terms, Refusal
@@ -37,12 +37,17 @@ const (
 
 	WorkReported Kind = "work_reported" // Work
 	WorkEnded    Kind = "work_ended"    // Work, with only its ID, Session and Branch
+
+	VotersProposed  Kind = "voters_proposed" // Voters
+	VotersWithdrawn Kind = "voters_withdrawn"
+	VotersSettled   Kind = "voters_settled" // Voters; every runtime repeats the set that it has in force
 )
 
 var kinds = []Kind{
 	ClaimAcquired, ClaimRenewed, ClaimHeld, ClaimReleased, ClaimRefused, SessionOpened, SessionClosed, LinksPaused, LinksResumed,
 	MessageSent, MessageAcked, MessageDelivered, MessageReturned, NoticeDropped, AckDropped,
 	RuntimeStarted, RuntimeLeft, RuntimeForgotten, WorkReported, WorkEnded,
+	VotersProposed, VotersWithdrawn, VotersSettled,
 }
 
 // Kinds returns those that this release knows.
@@ -78,6 +83,11 @@ type Event struct {
 	Worker  *Worker  `msgpack:"wo,omitempty"`
 	Work    *Work    `msgpack:"wk,omitempty"`
 	Refusal *Refusal `msgpack:"rf,omitempty"`
+	// Attempt says that the lease may be granted as a lock without a further word.
+	Attempt bool `msgpack:"at,omitempty"`
+	// Locked is the end of a lease that most voters have confirmed.
+	Locked Micros    `msgpack:"lk,omitempty"`
+	Voters *VoterSet `msgpack:"vo,omitempty"`
 }
 
 // Terms is what a claim asks for.
@@ -151,7 +161,7 @@ const recordOverhead = 384
 
 // Weight is an upper bound on the event's encoded size.
 func (e *Event) Weight() int {
-	return recordOverhead + len(e.Note) + len(e.RequestID) + textWeight(e.UnseenBy) + e.Terms.weight() + e.Letter.Weight() + e.Worker.weight() + e.Work.Weight() + e.Refusal.weight()
+	return recordOverhead + len(e.Note) + len(e.RequestID) + textWeight(e.UnseenBy) + e.Terms.weight() + e.Letter.Weight() + e.Worker.weight() + e.Work.Weight() + e.Refusal.weight() + e.Voters.weight()
 }
 
 func (t *Terms) weight() int {

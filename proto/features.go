@@ -12,9 +12,11 @@ const (
 	FeatureForgottenLeases Features = 1 << iota
 	// FeatureShortWaits: its claims have a lease of at most [WaitingTTL] while they wait.
 	FeatureShortWaits
+	// FeatureLocks: it can vote, and claims protected scopes only as locks.
+	FeatureLocks
 
 	// KnownFeatures is what this release understands.
-	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits
+	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits | FeatureLocks
 )
 
 // Has reports whether f includes all of wanted.

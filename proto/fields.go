@@ -49,6 +49,9 @@ func (e *Event) fields(w *walker) {
 	unlisted(w, "wo", e.Worker)
 	unlisted(w, "wk", e.Work)
 	optional(w, "rf", &e.Refusal, (*Refusal).fields)
+	w.flag("at", &e.Attempt)
+	signed(w, "lk", &e.Locked, unlessEmpty)
+	unlisted(w, "vo", e.Voters)
 }
 
 func (r *Refusal) fields(w *walker) {
@@ -79,6 +82,15 @@ func (r *Report) fields(w *walker) {
 	text(w, "ve", &r.Version, unlessEmpty)
 	unsigned(w, "fe", &r.Features, unlessEmpty)
 	w.flag("jo", &r.Joining)
+	w.flag("vr", &r.Voter)
+	if w.key("vs", !r.Voters.IsZero()) {
+		record(w, &r.Voters, (*SetID).fields)
+	}
+}
+
+func (id *SetID) fields(w *walker) {
+	unsigned(w, "s", &id.Stamp, always)
+	text(w, "by", &id.By, always)
 }
 
 func (p *Position) fields(w *walker) {
@@ -93,6 +105,8 @@ func (p *Position) fields(w *walker) {
 	w.flag("fk", &p.Forked)
 	w.flag("ba", &p.Bare)
 	unlisted(w, "de", p.Departure)
+	w.flag("lk", &p.Locks)
+	w.flag("pr", &p.Proposes)
 }
 
 func (m *Mark) fields(w *walker) {

@@ -31,6 +31,8 @@ type Frame struct {
 	Ping  *Ping  `msgpack:"pi,omitempty"`
 	// Pong answers a ping with its Sent.
 	Pong uint64 `msgpack:"po,omitempty"`
+	// Stamp goes with Departed in a mesh that has voters, and is as in a [Report].
+	Stamp Stamp `msgpack:"s,omitempty"`
 }
 
 // Slice is a part of an entry that would hold up its link for too long if it were
@@ -143,6 +145,9 @@ type Report struct {
 	// Joining says that no member has yet confirmed the runtime, so that it may know
 	// nothing of the mesh.
 	Joining bool `msgpack:"jo,omitempty"`
+	// Voter says that it may vote, and Voters which set it has in force.
+	Voter  bool  `msgpack:"vr,omitempty"`
+	Voters SetID `msgpack:"vs,omitempty"`
 }
 
 // Position is how far one runtime has another's journal, and what it knows of
@@ -163,6 +168,10 @@ type Position struct {
 	// Bare says that the speaker has the mark but none of the entries.
 	Bare      bool       `msgpack:"ba,omitempty"`
 	Departure *Departure `msgpack:"de,omitempty"`
+	// Locks and Proposes say that at Mark the journal has a lock or an attempt at one,
+	// and a proposal of voters. A vote counts once those journals are folded.
+	Locks    bool `msgpack:"lk,omitempty"`
+	Proposes bool `msgpack:"pr,omitempty"`
 }
 
 // Departure says that nobody waits for a runtime until its journal passes Mark.
@@ -182,10 +191,14 @@ type Greeting struct {
 	Marks   List[Position] `msgpack:"ma"`
 	// Features is as in a [Report], and holds until the first beat.
 	Features Features `msgpack:"fe,omitempty"`
+	// Stamp is set in a mesh that has voters, and is as in a [Report].
+	Stamp Stamp `msgpack:"s,omitempty"`
 }
 
-// Valid reports whether every name in g can name a runtime.
-func (g *Greeting) Valid() bool { return ValidRuntime(g.Runtime) && validPositions(g.Marks) }
+// Valid reports whether every name in g can name a runtime, and its stamp is in range.
+func (g *Greeting) Valid() bool {
+	return ValidRuntime(g.Runtime) && validPositions(g.Marks) && g.Stamp <= maxStamp
+}
 
 // Encode returns the frame's bytes, in this release's format.
 func (f *Frame) Encode() []byte {
@@ -209,7 +222,7 @@ func DecodeFrame(data []byte) (*Frame, error) {
 	case f.Version < MinLinkVersion:
 		return nil, malformed("the frame has no format version")
 	}
-	valid := validPositions(f.Departed) && (f.Run == nil || ValidRuntime(f.Run.Runtime)) && (f.Slice == nil || f.Slice.valid())
+	valid := validPositions(f.Departed) && f.Stamp <= maxStamp && (f.Run == nil || ValidRuntime(f.Run.Runtime)) && (f.Slice == nil || f.Slice.valid())
 	for _, beat := range f.Beats {
 		valid = valid && ValidRuntime(beat.Runtime) && beat.Hops >= 0
 	}
@@ -217,7 +230,7 @@ func DecodeFrame(data []byte) (*Frame, error) {
 		valid = valid && ValidRuntime(follow.Runtime)
 	}
 	if !valid {
-		return nil, malformed("the frame names an invalid runtime, or has a slice that is out of bounds")
+		return nil, malformed("the frame names an invalid runtime, or has a slice or stamp that is out of bounds")
 	}
 	return f, nil
 }

@@ -18,6 +18,8 @@ type Invite struct {
 	Inviter   string   `msgpack:"i"`
 	Addresses []string `msgpack:"a,omitempty"`
 	Hubs      []string `msgpack:"h,omitempty"`
+	// Protect holds the protected scopes, which bind the newcomer before its first link.
+	Protect []string `msgpack:"p,omitempty"`
 }
 
 // Token returns the invite as one word. A checksum catches a bad paste.

@@ -47,6 +47,10 @@ type LogEvent struct {
 	Via      string     `json:"via,omitempty"`
 	Count    int        `json:"count,omitempty"`
 	FirstAt  time.Time  `json:"first_at,omitzero"`
+	// LockedUntil is the end of a lease that most voters confirmed.
+	LockedUntil time.Time `json:"locked_until,omitzero"`
+	// Voters are those of a set, whose protected scopes are in Paths.
+	Voters []string `json:"voters,omitempty"`
 }
 
 // Complete adds the terms of its claim to a later event than the acquisition, which
@@ -72,6 +76,12 @@ func (e *Entry) LogEvent(event *Event) LogEvent {
 	}
 	if t := event.Terms; t != nil {
 		out.Session, out.Paths, out.Mode, out.Note, out.RequestID = t.Session, t.Paths, t.Mode, t.Note, t.RequestID
+	}
+	if event.Locked != 0 {
+		out.LockedUntil = event.Locked.Time()
+	}
+	if set := event.Voters; set != nil {
+		out.Voters, out.Paths = set.Names(), set.Protect
 	}
 	if w := event.Worker; w != nil {
 		out.Host, out.Branch, out.Task = w.Host, w.Branch, w.Task

@@ -38,6 +38,8 @@ type Claim struct {
 	// Rival is the id of the claim that this one is contested by or lost to.
 	Rival      string    `json:"rival,omitempty"`
 	ReleasedAt time.Time `json:"released_at,omitzero"`
+	// Lock says that most voters granted it.
+	Lock bool `json:"lock,omitempty"`
 }
 
 // Owner returns the address of the claim's session.
@@ -53,6 +55,8 @@ type ClaimReply struct {
 	// Unlanded and UnlandedNotes are as in a [CheckReply].
 	Unlanded      []Unlanded `json:"unlanded,omitzero"`
 	UnlandedNotes []string   `json:"unlanded_notes,omitempty"`
+	// LockedUntil is set for a lock that is held: no conflicting lock is granted before then.
+	LockedUntil time.Time `json:"locked_until,omitzero"`
 }
 
 // GetReply answers a [GetRequest].

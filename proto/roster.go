@@ -5,6 +5,9 @@ package proto
 // the data directory, and peers can restore all of it.
 type Roster struct {
 	Runtimes List[RosterEntry] `msgpack:"ru"`
+	// Stamp is set in a mesh that has voters. It is above the fences of the departed,
+	// whose journals may not be here.
+	Stamp Stamp `msgpack:"s,omitempty"`
 }
 
 // RosterEntry is one runtime of a [Roster].

@@ -28,6 +28,9 @@ const (
 	SubjectAck          = "mesh.ack"
 	SubjectWork         = "mesh.work"
 	SubjectWorkDrop     = "mesh.work.drop"
+	SubjectVoters       = "mesh.voters"
+	SubjectVotersSet    = "mesh.voters.set"
+	SubjectVotersForce  = "mesh.voters.force"
 )
 
 // The subjects that a sidecar publishes on begin with these.

@@ -29,6 +29,9 @@ const (
 	RequireLinked Require = "linked"
 	// RequireAll is refused while any member is away.
 	RequireAll Require = "all"
+	// RequireMajority waits for most voters, and makes a claim a lock. For any
+	// other write it means [RequireLinked].
+	RequireMajority Require = "majority"
 )
 
 // Delivery says when a session is given its messages.
@@ -59,5 +62,5 @@ func cleanWord[W ~string](field string, word *W, choices ...W) *Error {
 func (m *Mode) clean() *Error { return cleanWord("mode", m, Exclusive, Shared, Advisory) }
 
 func (r *Require) clean() *Error {
-	return cleanWord("require", r, RequireLinked, RequireLocal, RequireAll)
+	return cleanWord("require", r, RequireLinked, RequireLocal, RequireAll, RequireMajority)
 }

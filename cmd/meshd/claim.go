@@ -16,7 +16,7 @@ import (
 
 func init() { register(claimCommand, getCommand, checkCommand, lsCommand) }
 
-const waitUsage = "how long to wait for paths that are held, for a catch-up, and with --require all for members that are away"
+const waitUsage = "how long to wait for paths that are held, for a catch-up, and for members or voters that --require needs"
 
 func claimCommand(a *app) *cobra.Command {
 	var (
@@ -37,7 +37,7 @@ The answer says which changes to the paths this checkout lacks.`,
 		Example: `  meshd claim src/api --note "new router"
   meshd claim 'docs/**/*.md' --ttl 2h
   meshd claim src/api --fresh --wait 30m
-  meshd claim :/seat/release --wait 10m --require all`,
+  meshd claim :/seat/release --wait 10m --require majority`,
 		Args: needs("at least one path", 1, -1),
 		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
 			if req.Paths, err = a.scopes(args...); err != nil {
@@ -99,6 +99,9 @@ func describeGrant(verb, ifUnseen string) func(*proto.ClaimReply) string {
 		if c.State == proto.Contested {
 			text += safe(fmt.Sprintf("It is contested: claim %s was granted too, and one of the two will be lost.", c.Rival)) + "\n"
 		}
+		if !reply.LockedUntil.IsZero() {
+			return text + fmt.Sprintf("Most voters confirmed it: it is locked until %s, with fence %d.\n", reply.LockedUntil.Local().Format(time.TimeOnly), c.Fence)
+		}
 		return text + unseen(reply.UnseenBy, ifUnseen)
 	}
 }
@@ -140,6 +143,9 @@ func describeClaim(reply *proto.GetReply) string {
 	}
 	if c.Fence != 0 {
 		add("fence", fmt.Sprint(c.Fence))
+	}
+	if c.Lock {
+		add("lock", "granted by most voters")
 	}
 	add("rival", c.Rival)
 	add("request id", c.RequestID)

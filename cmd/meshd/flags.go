@@ -72,8 +72,8 @@ func addModeFlag(cmd *cobra.Command, mode *proto.Mode) {
 }
 
 func addRequireFlag(cmd *cobra.Command, require *proto.Require) {
-	addWordFlag(cmd, require, "require", "who must have stored it: local, linked (default) or all",
-		proto.RequireLocal, proto.RequireLinked, proto.RequireAll)
+	addWordFlag(cmd, require, "require", "who must have stored it: local, linked (default), all, or majority for a lock",
+		proto.RequireLocal, proto.RequireLinked, proto.RequireAll, proto.RequireMajority)
 }
 
 func addDeliveryFlag(cmd *cobra.Command, delivery *proto.Delivery) {

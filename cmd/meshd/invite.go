@@ -56,6 +56,9 @@ A runtime without a peer port of its own names the members that it dials.`,
 			if len(invite.Hubs) == 0 && !slices.ContainsFunc(invite.Addresses, beyondLoopback) && isTerminal(a.stdout) {
 				a.warnf("this invite works on this machine only; for others, give `meshd restart` another --peer-listen or --advertise")
 			}
+			if invite.Protect, err = a.protectedScopes(cmd.Context()); err != nil {
+				return err
+			}
 			return a.printField("token", invite.Token())
 		},
 	}

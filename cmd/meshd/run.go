@@ -48,7 +48,7 @@ If the claim is lost, or cannot be renewed before its lease ends, the command's 
 group is stopped and the status is 10.`,
 		GroupID: groupClaims,
 		Example: `  meshd run db/migrations -- make migrate
-  meshd run --wait 30m --require all :/seat/release -- ./release.sh`,
+  meshd run --wait 30m --require majority :/seat/release -- ./release.sh`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash < 1 || dash == len(args) {
 				return errors.New("run needs paths, then --, then a command")

@@ -23,7 +23,7 @@ import (
 // storedFlags are kept as [datadir.Flags]. The sidecar keeps the name, the invite
 // and the hub with its identity and its links.
 var storedFlags = []string{
-	"listen", "http", "token", "peer-listen", "advertise", "peer", "no-discover", "ephemeral",
+	"listen", "http", "token", "peer-listen", "advertise", "peer", "no-discover", "ephemeral", "voter",
 	"write-policy", "retain-age", "retain-bytes", "checkpoint-events", "log-level", "clone",
 }
 
@@ -73,6 +73,7 @@ func (f *serveFlags) addTo(cmd *cobra.Command) {
 	flags.Var(textFlag{&cfg.HubKey, readStoredPath}, "hub-key", "the `FILE` of that certificate's key")
 	flags.Var(textFlag{&cfg.Clone, readStoredDir}, "clone", "report the unlanded work of the clone at `DIR` (default: the one that has the data directory)")
 	flags.BoolVar(&cfg.Ephemeral, "ephemeral", false, "leave the mesh on a clean stop")
+	flags.BoolVar(&cfg.Voter, "voter", false, "let this runtime be named a voter, which confirms locks")
 	addWordFlag(cmd, &cfg.Policy, "write-policy", "strict (default), buffered or fast", journal.Strict, journal.Buffered, journal.Fast)
 	flags.Var(&f.retainAge, "retain-age", "how long history is kept (default 7d)")
 	flags.Var(&f.retainBytes, "retain-bytes", "how much history each journal keeps")
@@ -135,6 +136,10 @@ func (f *serveFlags) resolve(a *app, cmd *cobra.Command) (err error) {
 	switch {
 	case cfg.Name != "" && !proto.ValidRuntime(cfg.Name):
 		return usagef("--name %q is not a runtime's name; use up to %d small letters, digits and inner dashes", cfg.Name, proto.MaxRuntimeName)
+	case cfg.Voter && cfg.Ephemeral:
+		return usagef("a voter must stay in the mesh; give --voter=false or --ephemeral=false")
+	case cfg.Voter && cmp.Or(cfg.Policy, journal.Strict) != journal.Strict:
+		return usagef("a voter must never lose what it has confirmed; give --write-policy strict or --voter=false")
 	case cfg.CheckpointEvents < 1:
 		return usagef("--checkpoint-events must be at least 1")
 	case strings.ContainsAny(f.given["token"], "\r\n"):

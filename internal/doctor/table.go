@@ -47,6 +47,19 @@ var (
 	Deadlock = Problem{proto.FindingDeadlock, severe,
 		"Have one of them release what it holds, or stop waiting. Claiming all paths in one request avoids this."}
 
+	NoMajority = Problem{proto.FindingNoMajority, severe,
+		"Start the voters, or restore the links to them. If most are gone for good, run `meshd voters force --lost` with their names."}
+	VotersOutOfReach = Problem{proto.FindingNoMajority, warning, "Restore a link. Paths that are not protected can be claimed meanwhile."}
+	MajorityAtRisk   = Problem{proto.FindingMajorityAtRisk, warning,
+		"Bring back those that `meshd voters` does not show as voting, or name three or five that answer with `meshd voters set`."}
+	OneVoter     = Problem{proto.FindingMajorityAtRisk, warning, "If that is not intended, start two more runtimes with --voter, and name all three with `meshd voters set`."}
+	Unseated     = Problem{proto.FindingNotVoting, warning, "Run `meshd voters set` with the same names, which seats it again. Without a majority, run `meshd voters force --lost NAME`."}
+	Ineligible   = Problem{proto.FindingNotVoting, warning, "Run `meshd restart --voter` on NAME."}
+	VotersForced = Problem{proto.FindingVotersChanging, warning, "Keep the lost voters stopped, and NAME running; `meshd voters` there shows when the change is due."}
+
+	ChangeUnfinished = Problem{proto.FindingVotersChanging, warning, "Start NAME, which withdraws the change, or run `meshd voters set` on another voter."}
+	ProtectionUnseen = Problem{proto.FindingProtectionUnseen, warning, "Link it with the mesh once. If it is gone for good, run `meshd forget NAME`."}
+
 	UnseenWhileAway = Problem{proto.FindingUnseenEntries, warning,
 		"They go out when a link returns. If the runtime is gone for good, run `meshd forget NAME`."}
 	UnseenWhileHeard = Problem{proto.FindingUnseenEntries, warning,
@@ -113,7 +126,7 @@ var causes = []struct {
 }{
 	{proto.FindingLinkRejected, severe, true, []proto.FindingCode{proto.FindingNotJoined, proto.FindingNoLink}},
 	{proto.FindingNotJoined, severe, true, []proto.FindingCode{proto.FindingNoLink}},
-	{proto.FindingNoLink, warning, true, []proto.FindingCode{proto.FindingMemberAway}},
+	{proto.FindingNoLink, warning, true, []proto.FindingCode{proto.FindingMemberAway, proto.FindingProtectionUnseen}},
 	{proto.FindingDiskLow, severe, true, []proto.FindingCode{proto.FindingStorageFailed}},
 	{proto.FindingMemberAway, warning, false, []proto.FindingCode{proto.FindingUnseenEntries, proto.FindingUndeliveredMessages}},
 }

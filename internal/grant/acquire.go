@@ -26,7 +26,15 @@ func (g *Grants) Claim(call *answer.Call, req *proto.ClaimRequest) *proto.Error 
 	if g.repeat(a, req) {
 		return nil
 	}
+	lock, refusal := g.locks.wanted(want, req.Require)
+	if refusal != nil {
+		return refusal
+	}
 	c := g.Table.Same(want)
+	if lock && c != nil && c.Held() && !c.Lock() {
+		// A lock needs a fence of its own, so it is a new claim beside that one.
+		c = nil
+	}
 	if req.Wait == 0 || c != nil && c.Held() {
 		if err := g.rounds.Admit(a.level); err != nil {
 			return err
@@ -34,15 +42,21 @@ func (g *Grants) Claim(call *answer.Call, req *proto.ClaimRequest) *proto.Error 
 	}
 	switch {
 	case c == nil:
-		return g.acquire(a, req, want)
+		return g.acquire(&bid{ttl: ttlOr(req.TTL, proto.DefaultTTL), lock: lock, askers: []asker{a}}, req, want)
 	case c.Held():
-		g.renew(call, c, &proto.Event{TTL: ttlOr(req.TTL, c.TTL), Note: req.Note, RequestID: req.RequestID}, a.level)
-	default:
-		if req.RequestID != "" {
-			g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, RequestID: req.RequestID})
-		}
-		g.join(g.queue.bids[c], a)
+		return g.renew(call, c, &proto.Event{TTL: ttlOr(req.TTL, c.TTL), Note: req.Note, RequestID: req.RequestID}, req.Require)
 	}
+	b := g.queue.bids[c]
+	if lock {
+		if err := g.locks.checkTTL(b.ttl); err != nil {
+			return err
+		}
+		b.lock = true
+	}
+	if req.RequestID != "" {
+		g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, RequestID: req.RequestID})
+	}
+	g.join(b, a)
 	return nil
 }
 
@@ -65,6 +79,7 @@ func (g *Grants) repeat(a asker, req *proto.ClaimRequest) bool {
 		return false
 	case record.Fence == 0:
 		b := g.queue.bids[g.Table.Get(g.peers.Self, id)]
+		b.lock = b.lock || req.Require == proto.RequireMajority && b.claim.Want().Excludes()
 		if a.deadline == 0 && g.queue.waiting < proto.MaxWaiters {
 			a.deadline = b.lastDeadline()
 		}
@@ -75,7 +90,11 @@ func (g *Grants) repeat(a asker, req *proto.ClaimRequest) bool {
 	return true
 }
 
-func (g *Grants) acquire(a asker, req *proto.ClaimRequest, want claims.Want) *proto.Error {
+// acquire writes the claim of a new bid, unless it is sure to be refused.
+func (g *Grants) acquire(b *bid, req *proto.ClaimRequest, want claims.Want) *proto.Error {
+	if err := g.locks.checkTTL(b.ttl); err != nil && b.lock {
+		return err
+	}
 	if g.journal.Queued.CountClaims() >= proto.MaxLiveClaims {
 		return proto.Errorf(proto.Overloaded, "this runtime has %d live claims, the most it may have; release some, or claim directories", proto.MaxLiveClaims)
 	}
@@ -96,19 +115,19 @@ func (g *Grants) acquire(a asker, req *proto.ClaimRequest, want claims.Want) *pr
 	}); err != nil {
 		return err
 	}
-	in := g.weigh(blocker, a.level, req.Mode, nil)
+	a, in := b.askers[0], g.weigh(b, blocker, req.Mode, nil)
 	if in != nil && in.blocker != nil && req.Wait == 0 {
 		a.call.RefuseWhenStored(g.errConflict(g.Table.Blockers(want, cmp.Or(place, claims.EndOfQueue), g.Overdue), false))
 		return nil
 	}
 	if g.rounds.Rejoin() {
-		in = g.weigh(blocker, a.level, req.Mode, nil)
+		in = g.weigh(b, blocker, req.Mode, nil)
 	}
-	if in != nil && in.gap != nil && g.patience(a, in) <= g.clock.Mono {
-		a.call.RefuseWhenStored(g.rounds.Refusal(in.gap, "no claim was written"))
+	if in != nil && in.blocker == nil && g.patience(a, in) <= g.clock.Mono {
+		a.call.RefuseWhenStored(g.errInactive(in, "no claim was written"))
 		return nil
 	}
 	terms := &proto.Terms{Session: req.Session, Paths: want.Paths(), Mode: req.Mode, Note: req.Note, RequestID: req.RequestID, Place: place}
-	g.open(&bid{ttl: ttlOr(req.TTL, proto.DefaultTTL)}, terms, a, in != nil)
+	g.open(b, terms, in != nil)
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/meshd/meshd/internal/assert"
 	"github.com/meshd/meshd/internal/clock"
 	"github.com/meshd/meshd/internal/round"
+	"github.com/meshd/meshd/internal/voters"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -53,6 +54,8 @@ type bid struct {
 	ttl        time.Duration
 	askers     []asker
 	lateRounds int
+	// lock says that most voters must confirm it.
+	lock bool
 	// tried is the event of its last round.
 	tried proto.Stamp
 	// A parked bid has a timer, and a blocker unless it waits for a gap.
@@ -85,6 +88,9 @@ func (b *bid) waitingTTL() time.Duration { return min(b.ttl, proto.WaitingTTL) }
 func (b *bid) level() (level round.Level) {
 	for _, a := range b.askers {
 		level = max(level, a.level)
+	}
+	if b.lock {
+		return max(level, round.Majority)
 	}
 	return level
 }
@@ -129,14 +135,14 @@ func (g *Grants) move(b *bid, to state) {
 }
 
 // open writes a new claim. One that is known to be blocked is parked without a round.
-func (g *Grants) open(b *bid, terms *proto.Terms, a asker, blocked bool) {
-	e := &proto.Event{Kind: proto.ClaimAcquired, ID: g.journal.NewID("c-", 6), TTL: b.ttl, Terms: terms}
+func (g *Grants) open(b *bid, terms *proto.Terms, blocked bool) {
+	e := &proto.Event{Kind: proto.ClaimAcquired, ID: g.journal.NewID("c-", 6), TTL: b.ttl, Terms: terms, Attempt: b.lock && !blocked}
 	if blocked {
 		e.TTL = b.waitingTTL()
 	}
-	b.claim, b.askers = g.Table.Queued(g.journal.Emit(e), g.clock.Now), []asker{a}
+	b.claim = g.Table.Queued(g.journal.Emit(e), g.clock.Now)
 	g.queue.bids[b.claim] = b
-	g.queue.count(1, a)
+	g.queue.count(1, b.askers...)
 	if blocked {
 		g.review(b)
 	} else {
@@ -153,6 +159,10 @@ func (g *Grants) join(b *bid, a asker) {
 
 // review starts a round for a woken bid that only overdue claims block, or parks it.
 func (g *Grants) review(b *bid) {
+	if err := g.locks.raise(b); err != nil {
+		g.withdraw(b, err)
+		return
+	}
 	// A member that it needs and that has yet to confirm its last round would let the next
 	// time out too. The bid would then keep its full lease for as long as it waits.
 	var last *round.Outcome
@@ -169,7 +179,7 @@ func (g *Grants) review(b *bid) {
 // retry writes a bid's full lease and runs a fresh round: what an earlier one showed
 // of the other runtimes may no longer be true.
 func (g *Grants) retry(b *bid) {
-	g.emit(b.claim, &proto.Event{Kind: proto.ClaimRenewed, TTL: b.ttl})
+	g.emit(b.claim, &proto.Event{Kind: proto.ClaimRenewed, TTL: b.ttl, Attempt: b.lock})
 	g.attempt(b)
 }
 
@@ -178,30 +188,45 @@ func (g *Grants) attempt(b *bid) {
 	g.move(b, inRound)
 	level := b.level()
 	b.tried = g.journal.LastQueued()
-	g.rounds.Begin(level, func(o round.Outcome) { g.conclude(b, level, o) })
+	if !b.lock {
+		g.rounds.Begin(level, func(o round.Outcome) { g.conclude(b, level, o, g.clock.Now) })
+		return
+	}
+	// Votes say nothing of renewals that came after them, so leases are judged as of now.
+	written := g.clock.Now
+	g.locks.poll(level, func() {}, func(o round.Outcome, short *voters.Shortfall) {
+		if short != nil && b.state != closed {
+			g.park(b, &obstacle{short: short}, g.Overdue)
+		} else {
+			g.conclude(b, level, o, written)
+		}
+	})
 }
 
-// conclude decides a bid at the end of a round that ran at some level.
-func (g *Grants) conclude(b *bid, level round.Level, o round.Outcome) {
-	switch {
-	case b.state == closed:
+// conclude decides a bid at the end of a round that ran at some level. It passes over
+// the claims that were overdue at a time.
+func (g *Grants) conclude(b *bid, level round.Level, o round.Outcome, at proto.Now) {
+	if b.state == closed {
 		return
-	case o.Err != nil:
-		g.withdraw(b, o.Err)
+	}
+	switch err := cmp.Or(o.Err, g.locks.raise(b)); {
+	case err != nil:
+		g.withdraw(b, err)
 		return
-	case level != b.level():
-		// A stricter request has joined meanwhile.
+	case level != b.level() || b.lock != b.claim.Lock():
+		// A stricter request has joined meanwhile, or the paths have become protected.
 		g.retry(b)
 		return
 	}
-	ignored := g.ignoring(o)
+	ignored := g.ignoring(o, at)
 	switch in := g.obstacle(b, ignored, &o); {
 	case in != nil:
 		g.park(b, in, ignored)
-	case !b.claim.Expired(g.clock.Now):
+	case !b.claim.Expired(g.clock.Now) && (!b.lock || g.locks.fence(b)):
 		g.grant(b, o)
 	case b.lateRounds < maxLateRounds-1:
-		// The round outlasted the lease, so others may already take the claim for overdue.
+		// The round outlasted the lease, so others may already take the claim for overdue,
+		// or it outlasted the stamps that a lock had reserved.
 		b.lateRounds++
 		g.retry(b)
 	default:
@@ -217,7 +242,12 @@ func (g *Grants) grant(b *bid, o round.Outcome) {
 	if c.Terms.Mode != proto.Advisory {
 		o.Unseen = g.rounds.Unconfirmed(o)
 	}
-	g.emit(c, &proto.Event{Kind: proto.ClaimHeld, Seen: len(o.Seen) + 1, UnseenBy: o.Unseen})
+	held := &proto.Event{Kind: proto.ClaimHeld, Seen: len(o.Seen) + 1, UnseenBy: o.Unseen}
+	if b.lock {
+		held.Seen, held.Locked = proto.SeenByMajority, c.Expires()
+		c.Confirm(c.Leased() + c.TTL)
+	}
+	g.emit(c, held)
 	if first(g.Table.Rivals(c)) != nil {
 		g.watchContest(c)
 	}
@@ -240,7 +270,11 @@ func (g *Grants) park(b *bid, in *obstacle, ignored func(*claims.Claim) bool) {
 		return
 	}
 	c, now := b.claim, g.clock.Now
-	if now.Mono >= c.Leased()+c.TTL/2 || c.Expired(now) || c.TTL > b.waitingTTL() {
+	if c.Lock() {
+		// The renewal below ends its attempt, which earlier claims may be waiting for.
+		g.wakeBehind(c)
+	}
+	if now.Mono >= c.Leased()+c.TTL/2 || c.Expired(now) || c.TTL > b.waitingTTL() || c.Lock() {
 		g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, TTL: b.waitingTTL()})
 	}
 	at := now.Mono + gapRetry

@@ -8,6 +8,7 @@ import (
 	"github.com/meshd/meshd/internal/clock"
 	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/internal/round"
+	"github.com/meshd/meshd/internal/voters"
 	"github.com/meshd/meshd/internal/writer"
 	"github.com/meshd/meshd/proto"
 )
@@ -26,7 +27,8 @@ func newScene() *scene {
 	at := clock.New(proto.Now{Wall: 1e15})
 	journal := writer.New(writer.Config{Name: "a", Signer: proto.NewSigner([32]byte{}), Checkpoints: writer.Checkpoints{Events: 1000}}, at)
 	peers := roster.New("a", proto.Key{1}, at.Now)
-	s := &scene{Grants: New(&round.Rounds{Clock: at, Journal: journal, Peers: peers}), calls: answer.Calls{Journal: journal}, peer: peers.Add("b")}
+	rounds := &round.Rounds{Clock: at, Journal: journal, Peers: peers}
+	s := &scene{Grants: New(rounds, voters.New(voters.Config{}, rounds)), calls: answer.Calls{Journal: journal}, peer: peers.Add("b")}
 	peers.Linked, s.Notify = true, func(string, *proto.Notice, string) {}
 	s.peer.Hear(at.Wall, proto.Mark{})
 	return s

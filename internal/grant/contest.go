@@ -66,6 +66,9 @@ func (g *Grants) yield(c *claims.Claim, rivals []*claims.Claim, o round.Outcome)
 // updateSeen records how many runtimes confirmed a renewal, which ranks the claim in a
 // later contest. During one the count stays as it is, so that both sides rank alike.
 func (g *Grants) updateSeen(c *claims.Claim, level round.Level, o round.Outcome) {
+	if c.Lock() {
+		return
+	}
 	seen := len(o.Seen) + 1
 	if !level.Asks() {
 		// Nobody was asked, so the claim keeps those who could have been.

@@ -5,6 +5,7 @@
 //   - obstacle.go says what keeps one from being granted.
 //   - lease.go renews, releases and expires those that are held.
 //   - contest.go gives one up that conflicts with a higher claim of another runtime.
+//   - lock.go adds the rules for a claim that most voters must confirm.
 //
 // It is pure. Package claims judges conflicts and ranks, and package round says who
 // has seen what.
@@ -19,6 +20,7 @@ import (
 	"github.com/meshd/meshd/internal/clock"
 	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/internal/round"
+	"github.com/meshd/meshd/internal/voters"
 	"github.com/meshd/meshd/internal/writer"
 	"github.com/meshd/meshd/proto"
 )
@@ -38,16 +40,23 @@ type Grants struct {
 	rounds  *round.Rounds
 
 	queue    queue
+	locks    locks
 	contests map[*claims.Claim]*contest
 	stopping bool
 }
 
 // New returns the grants of a runtime without claims.
-func New(rounds *round.Rounds) *Grants {
-	return &Grants{
+func New(rounds *round.Rounds, voters *voters.Voters) *Grants {
+	g := &Grants{
 		Table: claims.NewTable(rounds.Peers.Self), clock: rounds.Clock, journal: rounds.Journal, peers: rounds.Peers, rounds: rounds,
 		queue: queue{bids: map[*claims.Claim]*bid{}, parked: map[*claims.Claim][]*bid{}}, contests: map[*claims.Claim]*contest{},
 	}
+	g.locks = locks{grants: g, voters: voters, renewals: map[*claims.Claim][]*renewal{}}
+	voters.Changed = func(set *proto.VoterSet) {
+		g.Table.Protect(set.Protect)
+		g.WakeAll()
+	}
+	return g
 }
 
 // Reader shows claims as they stand now.
@@ -58,10 +67,10 @@ func (g *Grants) Reader() claims.Reader {
 // Overdue reports whether another runtime should have released c by now.
 func (g *Grants) Overdue(c *claims.Claim) bool { return g.Table.Overdue(c, g.clock.Now) }
 
-// ignoring returns the claims that a round may pass over: those that are overdue and
-// whose owner did not confirm it. One that did would have said that they expired.
-func (g *Grants) ignoring(o round.Outcome) func(*claims.Claim) bool {
-	return func(c *claims.Claim) bool { return g.Overdue(c) && !slices.Contains(o.Seen, c.Runtime) }
+// ignoring returns the claims that a round may pass over: those that are overdue at a time,
+// and whose owner did not confirm it. One that did would have said that they expired.
+func (g *Grants) ignoring(o round.Outcome, at proto.Now) func(*claims.Claim) bool {
+	return func(c *claims.Claim) bool { return g.Table.Overdue(c, at) && !slices.Contains(o.Seen, c.Runtime) }
 }
 
 // ForeignChanged tells those of our claims that c, which may be nil, bears on.

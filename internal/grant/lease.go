@@ -69,10 +69,15 @@ func (g *Grants) EndSession(session string) int {
 func (g *Grants) RenewSession(session string) (renewed int) {
 	const always, atMost = 256, 4096
 	for _, c := range g.OfSession(session) {
-		if c.Held() && (renewed < always || renewed < atMost && g.clock.Mono-c.Leased() >= c.TTL/10) {
+		due := renewed < always || renewed < atMost && g.clock.Mono-c.Leased() >= c.TTL/10
+		if !c.Held() || !due || g.locks.mayRenew(c, proto.RequireLocal, c.TTL) != nil {
+			continue
+		}
+		if renewed++; c.Lock() {
+			g.locks.touch(c)
+		} else {
 			g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, TTL: c.TTL})
 			g.updateSeen(c, round.Local, round.Outcome{})
-			renewed++
 		}
 	}
 	return renewed
@@ -109,6 +114,8 @@ func (g *Grants) tellOfEnd(c *claims.Claim, why ending) {
 		cause = proto.Address{Runtime: g.peers.Self, Session: why.by}.String() + " forced that"
 	case why.reason == proto.ReasonRewound:
 		cause = "this runtime lost entries or was restored from a backup"
+	case why.reason == proto.ReasonExpired && c.Lock():
+		cause = "its ttl passed without a renewal that most voters confirmed"
 	case why.reason == proto.ReasonExpired:
 		cause = "its ttl passed without a renewal"
 	default:
@@ -143,23 +150,25 @@ func (g *Grants) Renew(call *answer.Call, req *proto.RenewRequest) *proto.Error 
 	case !record.Held():
 		return proto.Errorf(proto.NotHeld, "claim %s is still waiting, and the sidecar renews it meanwhile; wait for its answer", record.ID)
 	}
-	level := round.LevelOf(req.Require)
-	if err := g.rounds.Admit(level); err != nil {
+	if err := g.rounds.Admit(round.LevelOf(req.Require)); err != nil {
 		return err
 	}
-	g.renew(call, g.Table.Get(g.peers.Self, record.ID), &proto.Event{TTL: ttlOr(req.TTL, record.TTL)}, level)
-	return nil
+	return g.renew(call, g.Table.Get(g.peers.Self, record.ID), &proto.Event{TTL: ttlOr(req.TTL, record.TTL)}, req.Require)
 }
 
-// renew writes a renewal, which stands whoever confirms it.
-func (g *Grants) renew(call *answer.Call, c *claims.Claim, renewal *proto.Event, level round.Level) {
+// renew writes a renewal. Unless it is a lock's, it stands whoever confirms it.
+func (g *Grants) renew(call *answer.Call, c *claims.Claim, renewal *proto.Event, require proto.Require) *proto.Error {
+	if err := g.locks.mayRenew(c, require, renewal.TTL); err != nil {
+		return err
+	}
 	renewal.Kind = proto.ClaimRenewed
 	g.emit(c, renewal)
 	renewed, rivals := promise{stamp: renewal.Stamp, until: c.Expires()}, slices.Collect(g.Table.Rivals(c))
-	g.rounds.Begin(level, func(o round.Outcome) {
+	level := round.LevelOf(require)
+	conclude := func(o round.Outcome) {
 		if o.Err == nil && c.End == nil && !g.yield(c, rivals, o) {
 			g.updateSeen(c, level, o)
-			ignored := g.ignoring(o)
+			ignored := g.ignoring(o, g.clock.Now)
 			for rival := range g.Table.Rivals(c) {
 				if !ignored(rival) {
 					renewed.until = 0
@@ -168,7 +177,13 @@ func (g *Grants) renew(call *answer.Call, c *claims.Claim, renewal *proto.Event,
 		}
 		renewed.unseen = g.rounds.Unconfirmed(o)
 		g.journal.WhenStored(func(err *proto.Error) { g.replyHeld(call, c, renewed, cmp.Or(err, o.Err)) })
-	})
+	}
+	if c.Lock() {
+		g.locks.confirm(c, level, conclude)
+	} else {
+		g.rounds.Begin(level, conclude)
+	}
+	return nil
 }
 
 // Release ends a claim. It is accepted offline, and reaches the others when a link

@@ -17,6 +17,8 @@ const (
 	// from the first MaxConsidered that are found.
 	MaxConflicts  = 100
 	MaxConsidered = 2 * proto.MaxWaiters
+
+	timeFormat = "2006-01-02 15:04:05 UTC"
 )
 
 // promise is the result of the round for the lease written at stamp: until when the
@@ -79,6 +81,9 @@ func (g *Grants) claimReply(record *proto.ClaimRecord, unseen []string, until pr
 	if len(unseen) == 0 && reply.Claim.State == proto.Held && record.Terms.Mode != proto.Advisory && until > g.clock.Wall && !g.peers.Joining {
 		reply.ExclusiveUntil = min(until, record.Expires()).Time()
 	}
+	if record.Held() && record.Locked > g.clock.Wall {
+		reply.LockedUntil = record.Locked.Time()
+	}
 	return reply
 }
 
@@ -139,7 +144,7 @@ func (g *Grants) errConflict(blockers iter.Seq[*claims.Claim], waited bool) *pro
 		return errTooCostly("paths", "nothing is claimed")
 	}
 	c := conflicts[0]
-	message := fmt.Sprintf("%s holds %s until %s", c.Owner(), describePaths(c.Paths), c.ExpiresAt.Format("2006-01-02 15:04:05 UTC"))
+	message := fmt.Sprintf("%s holds %s until %s", c.Owner(), describePaths(c.Paths), c.ExpiresAt.Format(timeFormat))
 	if c.State == proto.Waiting {
 		message = fmt.Sprintf("%s asked for %s first", c.Owner(), describePaths(c.Paths))
 	}

@@ -22,6 +22,7 @@ func (n *Node) ownStored(err error) {
 	recovered := n.journal.Failure != nil
 	n.journal.Done(func(b *writer.Batch) {
 		n.tracker.Committed(b.Entries, n.journal.Stored.Header(), n.spent(n.config.Name))
+		n.voters.Folded(n.config.Name, n.journal.Stored.Header())
 		n.out.Folded = append(n.out.Folded, b.Entries...)
 		for _, change := range b.Changes {
 			if change.Claim != nil {
@@ -87,6 +88,7 @@ func (n *Node) extendReplica(runtime string, entries []*proto.Sealed) {
 		}
 	}
 	n.journal.Observe(state.Header().Stamp)
+	n.voters.Folded(runtime, state.Header())
 	for _, change := range changes {
 		if change.Claim != nil {
 			n.grants.ForeignChanged(n.grants.Table.Folded(runtime, change.Claim.ID, state, change.Event.TTL > 0, n.clock.Now))
@@ -100,6 +102,7 @@ func (n *Node) replaceReplica(runtime string, state *fold.State) {
 	old := cmp.Or(n.replicas[runtime], fold.NewState())
 	n.replicas[runtime] = state
 	n.journal.Observe(state.Header().Stamp)
+	n.voters.Folded(runtime, state.Header())
 	for _, from := range []*fold.State{old, state} {
 		for record := range from.Claims("") {
 			n.grants.ForeignChanged(n.grants.Table.Folded(runtime, record.ID, state, true, n.clock.Now))

@@ -11,6 +11,7 @@ import (
 // leave releases every claim and says that nobody should wait for this runtime.
 func (n *Node) leave(call *answer.Call) {
 	released := n.grants.EndAll(proto.ReasonSessionClosed, false)
+	n.voters.Withdraw(proto.Errorf(proto.Reconfiguring, "this runtime has left the mesh, so the voters are as before; ask another"))
 	if !n.journal.Queued.Header().Left {
 		n.journal.Emit(&proto.Event{Kind: proto.RuntimeLeft})
 	}
@@ -61,10 +62,11 @@ func (n *Node) applyLeaving(runtime string) {
 }
 
 // spent reports whether a runtime has left with no message on its way, so that
-// a newcomer can do without its journal.
+// a newcomer can do without its journal. One that settled the voters may be the only
+// one to know that it did.
 func (n *Node) spent(runtime string) bool {
 	state := n.state(runtime)
-	if !state.Header().Left {
+	if !state.Header().Left || state.Header().Voters.ID().By == runtime {
 		return false
 	}
 	for message := range state.Messages() {

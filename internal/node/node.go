@@ -18,6 +18,7 @@ import (
 	"github.com/meshd/meshd/internal/inbox"
 	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/internal/round"
+	"github.com/meshd/meshd/internal/voters"
 	"github.com/meshd/meshd/internal/writer"
 	"github.com/meshd/meshd/proto"
 )
@@ -48,6 +49,9 @@ type Config struct {
 	PartWeight int
 	// Retention is how long the replica of a departed runtime is kept.
 	Retention time.Duration
+	Voting    voters.Config
+	// Protect holds the protected scopes that the invite names.
+	Protect []string
 }
 
 // Node is one runtime. It is not safe for concurrent use.
@@ -62,6 +66,7 @@ type Node struct {
 	tracker  *catchup.Tracker
 	peers    *roster.Roster
 	rounds   *round.Rounds
+	voters   *voters.Voters
 	grants   *grant.Grants
 	post     *inbox.Post
 	calls    answer.Calls
@@ -82,10 +87,12 @@ func newNode(config Config, now proto.Now) *Node {
 	}}, n.clock)
 	n.peers, n.calls.Journal = n.tracker.Roster(), n.journal
 	n.rounds = &round.Rounds{Clock: n.clock, Journal: n.journal, Peers: n.peers}
-	n.grants, n.post = grant.New(n.rounds), inbox.NewPost(n.rounds)
+	n.voters = voters.New(config.Voting, n.rounds)
+	n.grants, n.post = grant.New(n.rounds, n.voters), inbox.NewPost(n.rounds)
 
 	n.grants.Notify, n.grants.FindForeign, n.post.State = n.post.Notify, n.findForeign, n.state
 	n.peers.HasLeases, n.peers.Owed, n.tracker.Contradicts = n.hasLeases, n.post.Owed, n.revives
+	n.peers.HasLocks, n.peers.ChangesVoters = n.hasLocks, n.voters.Needs
 	return n
 }
 
@@ -105,15 +112,18 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 		n.enter()
 	}
 	// A round that ends can wake a waiter, and a waiter can begin a round.
-	for n.rounds.End(); n.grants.ReviewWoken(); {
+	for woken := true; woken; woken = n.grants.ReviewWoken() {
+		n.voters.Advance()
 		n.rounds.End()
 	}
+	n.tracker.SetVote(n.voters.Vote())
 	return n.effects()
 }
 
 func (n *Node) effects() Effects {
 	pressure := n.rounds.Pressure()
 	pressure.AckWaits = n.tracker.OwesAck(n.journal.LastStored())
+	pressure.RoundWaits = pressure.RoundWaits || n.voters.AwaitsStore()
 	batch, writeAt := n.journal.Next(pressure)
 
 	out := n.out
@@ -128,7 +138,7 @@ func (n *Node) effects() Effects {
 		out.Stores = slices.Insert(out.Stores, 0, store)
 	}
 	_, expiry := n.grants.Table.NextExpiry(n.clock.Now)
-	out.Wake = min(out.Wake, writeAt, expiry, n.clock.Next(), n.rounds.NextCheck())
+	out.Wake = min(out.Wake, writeAt, expiry, n.clock.Next(), n.rounds.NextCheck(), n.voters.NextCheck())
 	return out
 }
 
@@ -178,6 +188,7 @@ func (n *Node) take(input Input) {
 	case Stopping:
 		n.stopping, n.post.Stopping = true, true
 		n.grants.Stop()
+		n.voters.Withdraw(proto.Stopping())
 	}
 }
 

@@ -57,6 +57,10 @@ func (n *Node) dispatch(call *answer.Call, body proto.Request) *proto.Error {
 		n.post.Acknowledge(call, req)
 	case *proto.ForgetRequest:
 		return n.forget(call, req)
+	case *proto.VotersSetRequest:
+		return n.setVoters(call, req)
+	case *proto.VotersForceRequest:
+		return n.voters.Force(call, req)
 	case *proto.LeaveRequest:
 		n.leave(call)
 	case *Record:
@@ -91,6 +95,8 @@ func (n *Node) read(body proto.Request) (proto.Reply, *proto.Error) {
 		return n.sessions(req)
 	case *proto.DoctorRequest:
 		return n.doctor(), nil
+	case *proto.VotersRequest:
+		return n.voters.Show(), nil
 	case *proto.PendingRequest:
 		return n.post.Pending(req)
 	case *proto.SentRequest:

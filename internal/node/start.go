@@ -33,6 +33,9 @@ type Recovery struct {
 	// so it must go on in a new epoch, above Epoch, with its claims ended.
 	Rewind bool
 	Epoch  uint64
+	// LostReplica says that entries of another journal were lost in this epoch. A voter
+	// then begins a new one, which voids its seat.
+	LostReplica bool
 }
 
 // NewLoader begins a start.
@@ -100,9 +103,12 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 	n.rounds.Announce()
 	if recovery.Rewind {
 		n.rewind(recovery.Epoch)
-	} else if !continues {
+	} else if !continues || recovery.LostReplica && n.config.Voting.Eligible {
 		n.beginEpoch(recovery.Epoch, false)
 	}
+	n.voters.Withdraw(proto.Stopping())
+	n.voters.Folded(n.config.Name, n.journal.Stored.Header())
+	n.voters.Invited(n.config.Inviter, n.config.Protect)
 	n.grants.Expire()
 	n.grants.EndAll(proto.ReasonWithdrawn, true)
 	n.post.Replaced(n.config.Name, fold.NewState())

@@ -3,8 +3,8 @@ package roster
 import "github.com/meshd/meshd/proto"
 
 // A name belongs to the first key that is seen with it. It is free once that runtime
-// has departed and its journal holds no message that can still be delivered, since
-// the journal of the next owner, its heir, replaces it.
+// has departed and its journal holds no lock and no message that can still be delivered,
+// since the journal of the next owner, its heir, replaces it.
 
 // Admit says why a link with the greeting's runtime must be refused, if it must.
 func (ro *Roster) Admit(g *proto.Greeting) *proto.Error {
@@ -22,6 +22,9 @@ func (ro *Roster) Admit(g *proto.Greeting) *proto.Error {
 		return proto.Errorf(proto.Overloaded, "the mesh has %d members, the most it may have; run `meshd forget` on a member for those that are gone", proto.MaxMembers)
 	case r == nil || r.Key == g.Key:
 		return nil
+	case r.keepsLocks():
+		return proto.Errorf(proto.NameTaken, "the runtime that was called %s left a lock or a change of voters behind; the name is free a minute after "+
+			"the lock has lapsed, or after the next `meshd voters set`, so wait, or start with another --name in a new data directory", g.Runtime)
 	}
 	if to := r.owedAnywhere(); to != nil {
 		return proto.Errorf(proto.NameTaken, "the runtime that was called %s left a message for %s that is still owed; "+
@@ -40,7 +43,7 @@ func (r *Runtime) Bind(p *proto.Position, inUse func() bool) bool {
 	case !r.yieldsNameTo(p):
 		r.NameShared = r.NameShared || r.Departure == nil && p.Departure == nil && !r.Folded.Heir
 		return false
-	case inUse() || r.owedHere():
+	case inUse() || r.owedHere() || r.keepsLocks():
 		return false
 	default:
 		r.Acks, r.Addresses, r.NameShared = Acks{}, nil, false

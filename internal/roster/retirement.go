@@ -50,6 +50,9 @@ func (r *Runtime) Outlived() bool { return r.deletedElsewhereAt.After(r.Folded.M
 // Dispensable reports whether deleting r's replica loses no lease that still runs and
 // no message that can still be delivered.
 func (r *Runtime) Dispensable() bool {
+	if r.roster.ChangesVoters(r.Name) {
+		return false
+	}
 	if d := r.Departure; d != nil && d.Spent && !d.Forgotten && !r.Level() {
 		// In the entries that we lack, it released its claims and settled its messages.
 		return true
@@ -59,5 +62,5 @@ func (r *Runtime) Dispensable() bool {
 		// sessions to read their messages if it had forgotten us too.
 		return !r.owedHere()
 	}
-	return !r.roster.HasLeases(r.Name) && r.owedAnywhere() == nil
+	return !r.roster.HasLeases(r.Name) && !r.roster.HasLocks(r.Name) && r.owedAnywhere() == nil
 }

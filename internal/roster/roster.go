@@ -4,6 +4,7 @@
 //   - status.go has the states of a runtime, and every move between them.
 //   - names.go says when a name is free, and so who is admitted.
 //   - retirement.go says when a departed runtime's replica may be deleted.
+//   - votes.go says when an ack counts as a vote.
 //
 // It is pure, sends nothing and reads no events. Package catchup tells it what
 // beats say, and asks it whom to follow.
@@ -36,6 +37,9 @@ type Roster struct {
 
 	// HasLeases reports whether a runtime's replica has a claim that is not overdue.
 	HasLeases func(runtime string) bool
+	// HasLocks reports whether it has a lock that a voter must still show, and
+	// ChangesVoters whether it says something of the voters that would be lost with it.
+	HasLocks, ChangesVoters func(runtime string) bool
 	// Owed returns the recipient of an unacknowledged message in a runtime's replica,
 	// or nil. It looks only at messages to the runtimes that count.
 	Owed func(runtime string, counts func(to string) bool) *proto.Address
@@ -49,10 +53,11 @@ type Roster struct {
 
 // New returns the roster of a runtime that has just started, and has no replicas.
 func New(self string, key proto.Key, now proto.Now) *Roster {
+	none := func(string) bool { return false }
 	return &Roster{
 		Self: self, Key: key, Now: now, graceUntil: now.Mono + grace, byName: map[string]*Runtime{},
-		HasLeases: func(string) bool { return false },
-		Owed:      func(string, func(string) bool) *proto.Address { return nil },
+		HasLeases: none, HasLocks: none, ChangesVoters: none,
+		Owed: func(string, func(string) bool) *proto.Address { return nil },
 	}
 }
 

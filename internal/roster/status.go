@@ -54,7 +54,10 @@ func (r *Runtime) IsMember() bool { return r.Departure == nil || r.Status() == F
 func (r *Runtime) Forgotten() bool { return r.Departure != nil && r.Departure.Forgotten }
 
 // MayHoldLeases reports whether r is forgotten, and a lease in its replica may still run.
-func (r *Runtime) MayHoldLeases() bool { return r.Forgotten() && !r.Folded.Bare && !r.leasesOver }
+// A proposal of voters counts as one, also if its runtime left.
+func (r *Runtime) MayHoldLeases() bool {
+	return (r.Forgotten() || r.Departure != nil && r.Folded.Proposes) && !r.Folded.Bare && !r.leasesOver
+}
 
 // Matters reports whether our beats name r: it has not departed, still listens for
 // acks, or has leases that a newcomer must not overlook.
@@ -139,6 +142,6 @@ func (ro *Roster) Remove(r *Runtime) { delete(ro.byName, r.Name) }
 // ExpireLeases notes the forgotten runtimes whose last lease has become overdue.
 func (ro *Roster) ExpireLeases() {
 	for _, r := range ro.present {
-		r.leasesOver = r.leasesOver || r.MayHoldLeases() && !ro.HasLeases(r.Name)
+		r.leasesOver = r.leasesOver || r.MayHoldLeases() && !ro.HasLeases(r.Name) && !r.keepsLocks()
 	}
 }

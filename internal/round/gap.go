@@ -29,6 +29,10 @@ func (rs *Rounds) Gap(level Level, excludes bool, o *Outcome) *Gap {
 	if joining && !rs.Peers.Linked {
 		return &Gap{Reason: proto.NotJoined}
 	}
+	if level == Majority && !joining {
+		// The votes show every lock, so no other member's entries are waited for.
+		return nil
+	}
 	missing, backlog := level.Missing(rs.Peers, o), Backlog(rs.Peers, cmp.Or(o, &Outcome{}).Seen)
 	silent := slices.DeleteFunc(slices.Clone(missing), func(name string) bool {
 		m := rs.Peers.Get(name)

@@ -14,11 +14,13 @@ type Level int
 const (
 	Local Level = iota
 	Linked
+	// Majority waits for no member as such. Package voters polls for it.
+	Majority
 	All
 	levels
 )
 
-// LevelOf returns the level of a clean request.
+// LevelOf returns the level of a clean request. Only a lock is raised to [Majority].
 func LevelOf(require proto.Require) Level {
 	switch require {
 	case proto.RequireLocal:
@@ -36,7 +38,7 @@ func (l Level) Asks() bool { return l != Local }
 // Awaits reports whether a round waits for a member. One that let the last round
 // time out delays no further linked round until it has confirmed that one.
 func (l Level) Awaits(m *roster.Runtime) bool {
-	return l.Asks() && !m.Away() && (l == All || m.Acks.Confirmed >= m.Acks.Missed)
+	return l.Asks() && l != Majority && !m.Away() && (l == All || m.Acks.Confirmed >= m.Acks.Missed)
 }
 
 // Missing returns the members that keep the level from being met. After a round they are

@@ -48,10 +48,11 @@ type round struct {
 // queued. With nobody to wait for it does so at once, before the events are stored, so
 // that the events which then writes go into the same entry.
 func (rs *Rounds) Begin(level Level, then func(Outcome)) {
-	rs.begin(rs.Journal.LastQueued(), level, then)
+	rs.BeginAt(rs.Journal.LastQueued(), level, then)
 }
 
-func (rs *Rounds) begin(stamp proto.Stamp, level Level, then func(Outcome)) {
+// BeginAt is [Rounds.Begin] for our events up to stamp.
+func (rs *Rounds) BeginAt(stamp proto.Stamp, level Level, then func(Outcome)) {
 	switch {
 	case level.Confirmed(rs.Peers) >= stamp:
 		then(Tally(rs.Peers, stamp))
@@ -65,7 +66,7 @@ func (rs *Rounds) begin(stamp proto.Stamp, level Level, then func(Outcome)) {
 // ReplyAfter answers a write that stands whoever confirms it, once our events up to
 // stamp are stored and their round has ended.
 func (rs *Rounds) ReplyAfter(call *answer.Call, stamp proto.Stamp, level Level, body func(Outcome) proto.Reply) {
-	rs.begin(stamp, level, func(o Outcome) {
+	rs.BeginAt(stamp, level, func(o Outcome) {
 		switch {
 		case o.Err != nil:
 			call.RefuseWhenStored(o.Err)

@@ -232,10 +232,17 @@ func (k *keeper) confirm(sent time.Time, reply *proto.ClaimReply) error {
 	default:
 		return fmt.Errorf("it is %s", c.State)
 	}
+	if c := &reply.Claim; c.Lock {
+		if reply.LockedUntil.IsZero() {
+			return errors.New("most voters have not confirmed it")
+		}
+		// A lock lasts as long as the voters have confirmed, whatever has been written since.
+		sent = sent.Add(min(0, reply.LockedUntil.Sub(c.ExpiresAt)))
+	}
 	k.mu.Lock()
 	k.since = sent
 	k.mu.Unlock()
-	if len(reply.UnseenBy) > 0 && !slices.Equal(reply.UnseenBy, k.unseen) {
+	if len(reply.UnseenBy) > 0 && !reply.Claim.Lock && !slices.Equal(reply.UnseenBy, k.unseen) {
 		k.job.Observer.Unseen(reply.UnseenBy)
 	}
 	k.unseen = reply.UnseenBy

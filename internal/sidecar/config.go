@@ -46,6 +46,8 @@ type Config struct {
 
 	// Ephemeral makes the runtime leave the mesh when it is closed.
 	Ephemeral bool
+	// Voter makes it eligible to vote on locks. That needs [journal.Strict].
+	Voter bool
 
 	// Flags are stored for the next start, once this one has succeeded.
 	Flags datadir.Flags

@@ -255,6 +255,10 @@ func (s *Sidecar) load(ctx context.Context, found journal.Recovery) (*node.Node,
 	cfg.CheckpointEvents, cfg.Retention = s.cfg.CheckpointEvents, s.cfg.Retention.Age
 	cfg.CheckpointWeight = s.cfg.Retention.CheckpointBytes()
 	cfg.Version, cfg.Ephemeral, cfg.Unjoined = s.cfg.Version, s.cfg.Ephemeral, s.cfg.Ephemeral && !s.identity.Linked
+	cfg.Voting.Eligible = s.cfg.Voter
+	if s.cfg.Join != nil {
+		cfg.Protect = s.cfg.Join.Protect
+	}
 	if !s.identity.Linked {
 		// A roster from before the first link can only name an earlier inviter.
 		roster = proto.Roster{}
@@ -285,7 +289,10 @@ func (s *Sidecar) load(ctx context.Context, found journal.Recovery) (*node.Node,
 	if found.NewEpoch {
 		s.log.Warn().Msg("the last stop may have lost entries, so a new epoch begins and this runtime's claims end as rewound")
 	}
-	return loader.Start(s.clock.now(), node.Recovery{Roster: &roster, Rewind: found.NewEpoch, Epoch: found.Epoch}), nil
+	if found.LostReplica && s.cfg.Voter {
+		s.log.Warn().Msg("entries of other runtimes were lost here, so a new epoch begins; if this runtime is a voter, `meshd voters set` seats it again")
+	}
+	return loader.Start(s.clock.now(), node.Recovery{Roster: &roster, Rewind: found.NewEpoch, Epoch: found.Epoch, LostReplica: found.LostReplica}), nil
 }
 
 func coreConfig(id datadir.Identity) node.Config {

@@ -18,7 +18,7 @@ func fieldHelp(name string) string {
 		"mode":       "exclusive (the default) keeps everyone out; shared keeps out only exclusive claims; advisory keeps nobody out.",
 		"ttl":        "How long the claim lasts unless it is renewed, such as 90s, 10m or 2h. A new claim's default is 15m.",
 		"wait":       "How long to queue if the paths are taken, such as 30s. By default the claim is refused at once.",
-		"require":    "Who must have stored it before the answer: local, linked (the default: all who can be reached) or all.",
+		"require":    "Who must have stored it before the answer: local, linked (the default: all who can be reached), all, or majority (most voters, which makes a claim a lock).",
 		"note":       "What the work is. Those who are refused the paths read it.",
 		"request_id": "Any text that names this request. Repeating it writes nothing more.",
 		"claim":      "A claim's id.",
@@ -45,6 +45,9 @@ func fieldHelp(name string) string {
 		"body":       "The message's text, up to 64 KiB.",
 		"ids":        "The ids of the messages.",
 		"ack":        "The ids of messages that you have dealt with. They are removed before the rest are listed.",
+		"voters":     "The names of the runtimes that are to vote. Each runs with --voter.",
+		"protect":    "The paths that can only be claimed as locks. If it is left out they stay as they are.",
+		"lost":       "The names of the voters that are gone for good.",
 		"all":        "Release every claim of your session.",
 	}[name]
 }
@@ -62,7 +65,7 @@ func (named Schemas) Of(t reflect.Type) *jsonschema.Schema {
 	case reflect.TypeFor[proto.Mode]():
 		return words(proto.Exclusive, proto.Shared, proto.Advisory)
 	case reflect.TypeFor[proto.Require]():
-		return words(proto.RequireLocal, proto.RequireLinked, proto.RequireAll)
+		return words(proto.RequireLocal, proto.RequireLinked, proto.RequireAll, proto.RequireMajority)
 	case reflect.TypeFor[proto.Delivery]():
 		return words(proto.AutoInject, proto.ManualFlush)
 	}

@@ -104,9 +104,14 @@ func (w *Writer) LastStored() proto.Stamp { return w.Stored.Header().Stamp }
 // Idle reports whether every event is stored, or has met a failing disk.
 func (w *Writer) Idle() bool { return w.Failure != nil || w.batch == nil && len(w.queue) == 0 }
 
+// NextStamp returns the stamp that an event would get now.
+func (w *Writer) NextStamp() proto.Stamp {
+	return max(w.LastQueued()+1, min(max(w.stamp+1, proto.Stamp(max(0, w.clock.Wall))), stampCeiling))
+}
+
 // Emit stamps an event and queues it. Decisions see it at once.
 func (w *Writer) Emit(e *proto.Event) fold.Change {
-	w.stamp = max(w.LastQueued()+1, min(max(w.stamp+1, proto.Stamp(max(0, w.clock.Wall))), stampCeiling))
+	w.stamp = w.NextStamp()
 	e.Stamp, e.At = w.stamp, w.clock.Wall
 	change := w.Queued.Apply(e)
 	w.queue = append(w.queue, change)

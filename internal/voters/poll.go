@@ -1,0 +1,96 @@
+package voters
+
+import (
+	"slices"
+	"time"
+
+	"github.com/meshd/meshd/internal/clock"
+	"github.com/meshd/meshd/proto"
+)
+
+const (
+	// KeepOverdue is how long after a lock is overdue its journal is still kept and named,
+	// though its runtime has departed. A poll judges leases as of its own write, so a vote
+	// must not leave out a lock that became overdue only during the poll.
+	KeepOverdue = time.Minute
+	// longestPoll bounds a poll from its write, however slow the disk is.
+	longestPoll = KeepOverdue / 2
+)
+
+// poll is the wait for votes on one of our events.
+type poll struct {
+	stamp proto.Stamp
+	began proto.Now
+	// deadline runs from when the event is stored, and is zero before.
+	deadline time.Duration
+	met      func(proto.Stamp) bool
+	then     func(Result)
+}
+
+// Result is how a poll ended. Err is set if its event could not be stored.
+type Result struct {
+	Confirmed bool
+	Err       *proto.Error
+}
+
+// Poll calls then once most voters have confirmed all that is queued, or the time for
+// that is over. If this runtime's own vote is enough, it does so at once.
+func (v *Voters) Poll(then func(Result)) {
+	v.poll(func(stamp proto.Stamp) bool { return v.Exist() && v.confirmed(stamp) }, then)
+}
+
+func (v *Voters) poll(met func(proto.Stamp) bool, then func(Result)) {
+	p := &poll{stamp: v.journal.LastQueued(), began: v.clock.Now, met: met, then: then}
+	if result, over := v.judge(p); over {
+		then(result)
+	} else {
+		v.polls = append(v.polls, p)
+	}
+}
+
+func (v *Voters) judge(p *poll) (result Result, over bool) {
+	now, stored := v.clock.Now, p.stamp <= v.journal.LastStored()
+	if stored && p.deadline == 0 {
+		p.deadline = now.Mono + proto.RoundTimeout
+	}
+	switch {
+	case !stored && v.journal.Failure != nil:
+		return Result{Err: v.journal.Unstored()}, true
+	case max(now.Mono-p.began.Mono, now.Wall.Sub(p.began.Wall)) >= longestPoll:
+		return Result{}, true
+	case p.met(p.stamp):
+		return Result{Confirmed: true}, true
+	}
+	return Result{}, stored && now.Mono >= p.deadline
+}
+
+// Advance does what follows from all that has been folded and heard, and ends the polls
+// that are confirmed or out of time, in the order in which they began.
+func (v *Voters) Advance() {
+	v.repeat()
+	v.reconsider()
+	polls := v.polls
+	v.polls = nil
+	open := slices.DeleteFunc(polls, func(p *poll) bool {
+		result, over := v.judge(p)
+		if over {
+			v.rounds.Waited = append(v.rounds.Waited, v.clock.Mono-p.began.Mono)
+			p.then(result)
+		}
+		return over
+	})
+	v.polls = append(open, v.polls...)
+}
+
+// NextCheck returns when to call [Voters.Advance] again at the latest.
+func (v *Voters) NextCheck() time.Duration {
+	if len(v.polls) == 0 || v.polls[0].deadline == 0 {
+		return clock.Never
+	}
+	return v.polls[0].deadline
+}
+
+// AwaitsStore reports whether a poll waits for queued events.
+func (v *Voters) AwaitsStore() bool {
+	return len(v.polls) > 0 && v.polls[len(v.polls)-1].stamp > v.journal.LastStored()
+}
