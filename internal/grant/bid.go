@@ -169,8 +169,12 @@ func (g *Grants) review(b *bid) {
 	if missing := b.level().Missing(g.peers, new(round.Tally(g.peers, b.tried))); len(missing) > 0 {
 		last = &round.Outcome{Unseen: missing}
 	}
-	if in := g.obstacle(b, g.Overdue, last); in != nil {
-		g.park(b, in, g.Overdue)
+	ignored := g.Overdue
+	if b.lock {
+		ignored = g.locks.abandoned
+	}
+	if in := g.obstacle(b, ignored, last); in != nil {
+		g.park(b, in, ignored)
 	} else {
 		g.retry(b)
 	}

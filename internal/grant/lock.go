@@ -50,6 +50,14 @@ func (l *locks) checkTTL(ttl time.Duration) *proto.Error {
 		"ask for less and renew it, as `meshd run` does", ttl, l.voters.MaxTTL)
 }
 
+// abandoned reports whether a claim is worth an attempt to pass it. One that only the wall
+// clocks make overdue is not while its owner answers: the attempts would fail, and each
+// would be in that owner's way.
+func (l *locks) abandoned(c *claims.Claim) bool {
+	g := l.grants
+	return g.Overdue(c) && (c.RanOut(g.clock.Now) || g.peers.Absent(c.Runtime))
+}
+
 // poll calls then once most voters have confirmed the lease that was just written and the
 // round of a level is over, or with the shortfall. In between it calls confirmed.
 func (l *locks) poll(level round.Level, confirmed func(), then func(round.Outcome, *voters.Shortfall)) {

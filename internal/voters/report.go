@@ -68,6 +68,9 @@ func (v *Voters) Patience(s *Shortfall, since, deadline time.Duration) time.Dura
 	switch {
 	case s.reason == proto.NoVoters:
 		return 0
+	case !v.peers.Linked && !v.peers.Paused:
+		// Just after a start, the first link may be on its way.
+		return max(deadline, v.rounds.LinkBy)
 	case s.slow:
 		return cmp.Or(deadline, since+proto.CatchUpTimeout)
 	}

@@ -46,6 +46,7 @@ func (w *world) checkEntry(p *process, r *record) {
 		}
 	}
 	w.checkLeases(p, r)
+	w.checkLocks(p, r)
 	for _, e := range r.Events {
 		if e.Reason == proto.ReasonLost {
 			w.checkLoss(p, e)
@@ -82,9 +83,11 @@ func (w *world) checkCheckpoint(p *process, r *record) {
 		}
 	}
 	got, want := bookOf(parts), r.book
-	same := got.left == want.left && maps.Equal(got.acks, want.acks) &&
+	same := got.left == want.left && got.voters.ID() == want.voters.ID() && maps.Equal(got.acks, want.acks) &&
 		maps.EqualFunc(got.messages, want.messages, func(a, b message) bool { return a.stamp == b.stamp && a.Body == b.Body }) &&
-		maps.EqualFunc(got.claims, want.claims, func(a, b claim) bool { return a.at == b.at && a.ttl == b.ttl && a.fence == b.fence })
+		maps.EqualFunc(got.claims, want.claims, func(a, b claim) bool {
+			return a.at == b.at && a.ttl == b.ttl && a.fence == b.fence && a.locked == b.locked
+		})
 	if !same {
 		w.fail(promise1, "checkpoint %d of %s holds %v, and its events say %v", first, p.label, *got, want)
 	}

@@ -16,6 +16,7 @@ type claimKey struct{ runtime, id string }
 type lease struct {
 	claimKey
 	claim
+	lock
 	owner *host
 	// writes are the entries that began or renewed its lease, and rounds those
 	// that renewed it in any way.
@@ -29,9 +30,9 @@ type lease struct {
 	grantWrite write
 	// answered is set once a request has been told of the grant.
 	answered bool
-	// decided is when the grant was, and voters are those that surely took part in it.
-	decided time.Duration
-	voters  []*host
+	// decided is when the grant was, and witnesses are those that surely took part in it.
+	decided   time.Duration
+	witnesses []*host
 
 	// excuse, if set, takes it out of the checks of exclusion. Mistimed takes it out
 	// of those that rest on clocks, and metStranger says that one comparison was spared.
@@ -91,7 +92,7 @@ func (w *world) checkLeases(p *process, r *record) {
 			at := p.trueTime(c.at)
 			l.writes, l.until = append(l.writes, write{r, at, at + c.ttl}), at+c.ttl
 			if l.mistimed = l.mistimed || p.wild.since(at); p.lacking.since(at) {
-				l.excuse = p.cause
+				l.excuse, l.lostState = p.cause, l.lostState || w.ledger.lossy[p.name]
 			}
 			// A claim that had the whole ttl is in a round, and may be given another.
 			if c.fence == 0 && old.ttl <= proto.WaitingTTL {
@@ -167,6 +168,7 @@ func (w *world) checkPromises() {
 func (w *world) checkClaimReply(p *process, c *call, reply *proto.ClaimReply) {
 	shown := &reply.Claim
 	w.checkShown(p, shown)
+	w.checkLockReply(p, c, reply)
 	if !reply.ExclusiveUntil.IsZero() && (shown.State != proto.Held || len(reply.UnseenBy) > 0 || reply.ExclusiveUntil.After(shown.ExpiresAt)) {
 		w.fail(promise2, "%s promises too much: %+v", p.label, *reply)
 	}

@@ -12,13 +12,13 @@ func (w *world) checkGrant(p *process, l *lease) {
 	if l.excuse != noExcuse {
 		return
 	}
-	l.voters = w.voters(p, l)
+	l.witnesses = w.witnesses(p, l)
 	for _, earlier := range w.ledger.granted {
 		switch {
 		case earlier.excuse != noExcuse || !earlier.conflicts(l):
 		case l.until <= earlier.decided:
 			// A failing disk stored l so late that its lease was over before the other's grant.
-		case earlier.unanimous && l.unanimous && slices.Contains(l.voters, earlier.owner):
+		case earlier.unanimous && l.unanimous && slices.Contains(l.witnesses, earlier.owner):
 			if earlier.end == nil {
 				w.fail(promise3, "%s is granted %s before %s has ended %s", p.label, l.id, earlier.owner.label, earlier.id)
 			}
@@ -29,10 +29,10 @@ func (w *world) checkGrant(p *process, l *lease) {
 	}
 }
 
-// voters returns l's owner, and the members that surely confirmed the round
+// witnesses returns l's owner, and the members that surely confirmed the round
 // which granted it. It leaves out those that may have forgotten what they knew.
-func (w *world) voters(p *process, l *lease) []*host {
-	voters := []*host{p.host}
+func (w *world) witnesses(p *process, l *lease) []*host {
+	witnesses := []*host{p.host}
 	for _, h := range w.hosts {
 		head := p.foldedBefore(h.name, l.decided)
 		if h.name == p.name || head == nil || head.Key != h.signer.Key() || h.lacking.since(l.grantWrite.at) ||
@@ -42,9 +42,9 @@ func (w *world) voters(p *process, l *lease) []*host {
 		if l.grantWrite.arrived[h] == 0 {
 			w.fail(storedFirst, "%s is granted %s as if %s had its entry %v", p.label, l.id, h.label, l.grantWrite.Mark())
 		}
-		voters = append(voters, h)
+		witnesses = append(witnesses, h)
 	}
-	return voters
+	return witnesses
 }
 
 func (w *world) checkFence(l, earlier *lease) {
@@ -66,21 +66,21 @@ func (w *world) checkUnasked(p *process, l, earlier *lease) {
 		}
 		return l.unanimous && r.arrived[h] != 0 && r.arrived[h] < l.grantWrite.arrived[h]
 	}
-	known := func(r *record) bool { return slices.ContainsFunc(l.voters, func(h *host) bool { return had(h, r) }) }
+	known := func(r *record) bool { return slices.ContainsFunc(l.witnesses, func(h *host) bool { return had(h, r) }) }
 	locks := l.unanimous && earlier.unanimous
-	met := locks && slices.ContainsFunc(l.voters, func(h *host) bool { return slices.Contains(earlier.voters, h) })
+	met := locks && slices.ContainsFunc(l.witnesses, func(h *host) bool { return slices.Contains(earlier.witnesses, h) })
 	if !met && !known(earlier.grant) {
 		l.metStranger = l.metStranger || locks
 		return
 	}
 	// A runtime keeps another's fences for as long as its replica.
-	if locks && slices.ContainsFunc(l.voters, func(h *host) bool { return had(h, earlier.grant) && w.head(h, earlier.runtime) != nil }) {
+	if locks && slices.ContainsFunc(l.witnesses, func(h *host) bool { return had(h, earlier.grant) && w.head(h, earlier.runtime) != nil }) {
 		w.checkFence(l, earlier)
 	}
 	if earlier.end != nil {
 		return
 	}
-	if earlier.mistimed || slices.ContainsFunc(l.voters, func(h *host) bool { return h.wild.since(earlier.writes[0].at) }) {
+	if earlier.mistimed || slices.ContainsFunc(l.witnesses, func(h *host) bool { return h.wild.since(earlier.writes[0].at) }) {
 		l.mistimed = true
 	} else if until := earlier.knownUntil(known); l.decided < until {
 		w.fail(leaseHonoured, "%s is granted %s, though %s of %s is known to run until %v", p.label, l.id, earlier.id, earlier.owner.label, until)
@@ -113,7 +113,10 @@ func (w *world) checkAsked(p *process, req *proto.ClaimRequest, l *lease) {
 		}
 		w.count(grantAfterReturn, true)
 	}
-	w.count(grantToNewcomer, p.ephemeral)
+	if w.count(grantToNewcomer, p.ephemeral); l.locked != 0 && req.Require != proto.RequireAll {
+		// A lock waits for the voters alone. It owes other members what its unseen_by says.
+		return
+	}
 	for _, other := range w.ledger.granted {
 		if other.excuse != noExcuse || other.mistimed || l.mistimed || other.end != nil || !other.conflicts(l) {
 			continue

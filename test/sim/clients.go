@@ -34,7 +34,15 @@ func (t *trial) session() string        { return pick(t.world, sessions...) }
 func (t *trial) require() proto.Require { return pick(t.world, t.requires...) }
 
 func (t *trial) ttl() *proto.Duration {
-	return new(proto.Duration(pick(t.world, time.Second, time.Second, 2*time.Second, long, long)))
+	return new(proto.Duration(pick(t.world, time.Second, time.Second, 2*time.Second, t.longTTL(), t.longTTL())))
+}
+
+// longTTL is mostly one that a lock may have, if the trial has voters.
+func (t *trial) longTTL() time.Duration {
+	if t.voting && t.chance(0.9) {
+		return longestLock
+	}
+	return long
 }
 
 // requestID returns none, or one of a few, so that some requests are repeats.

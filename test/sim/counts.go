@@ -39,6 +39,14 @@ const (
 	forgottenHolder      rareBranch = "refused for a forgotten holder"
 	catchingUp           rareBranch = "refused while catching up"
 	outwaited            rareBranch = "dead waiter outwaited"
+	lockFollows          rareBranch = "lock after another runtime's"
+	lockPassed           rareBranch = "lock after one that was never released"
+	lockRenewed          rareBranch = "lock renewed"
+	lockRaised           rareBranch = "claim raised to a lock"
+	noMajority           rareBranch = "refused without a majority"
+	votersChanged        rareBranch = "voters changed"
+	votersForced         rareBranch = "voters forced"
+	changeWithdrawn      rareBranch = "change of voters withdrawn"
 )
 
 // rareBranches lists all that a few hundred seeds must reach between them.
@@ -47,7 +55,7 @@ var rareBranches = []rareBranch{
 	startFromCheckpoint, followFromCheckpoint, eventsBetweenParts, left, forgotten, droppedReplica,
 	crashBetweenEffects, cleanStop, failedWrite, failedDelivery, redelivery, returned, droppedAck,
 	repeatedClaim, grantAfterReturn, grantToNewcomer, forgottenHolder, outwaited,
-	catchingUp,
+	catchingUp, lockFollows, lockPassed, lockRenewed, lockRaised, noMajority, votersChanged, votersForced, changeWithdrawn,
 	refusal(proto.ClaimConflict), refusal(proto.NotActive), refusal(proto.NotHeld), refusal(proto.StorageFailed),
 	refusal(proto.Reconfiguring), refusal(proto.ShuttingDown),
 }
@@ -63,6 +71,7 @@ func (w *world) count(b rareBranch, reached bool) {
 func (w *world) countRefusal(err *proto.Error) {
 	w.count(refusal(err.Code), true)
 	w.count(catchingUp, err.Reason == proto.CatchingUp)
+	w.count(noMajority, err.Reason == proto.NoMajority)
 	for _, c := range err.Conflicts {
 		w.count(forgottenHolder, w.ledger.forgotten[c.Runtime] && c.State == proto.Held)
 	}

@@ -23,6 +23,8 @@ type disk struct {
 	// rewind is set from an unclean stop under a weak policy until the own
 	// journal is replaced.
 	rewind bool
+	// lostReplica is set from when a replica loses entries until then.
+	lostReplica bool
 
 	// failing names the stream that cannot be written, if one cannot.
 	failing string
@@ -40,7 +42,7 @@ type stream struct {
 }
 
 func (d *disk) clone() *disk {
-	return &disk{streams: maps.Clone(d.streams), roster: d.roster, starts: d.starts, linked: d.linked, rewind: d.rewind}
+	return &disk{streams: maps.Clone(d.streams), roster: d.roster, starts: d.starts, linked: d.linked, rewind: d.rewind, lostReplica: d.lostReplica}
 }
 
 func (d *disk) runtimes() []string { return slices.Sorted(maps.Keys(d.streams)) }
@@ -121,7 +123,7 @@ func (w *world) land(p *process, store node.Store) {
 		w.count(followFromCheckpoint, store.Entries[0].Seq > 1)
 		s = stream{store.Entries[:1], len(store.Entries)}
 		store.Entries = store.Entries[1:]
-		d.rewind = d.rewind && runtime != p.name
+		d.rewind, d.lostReplica = d.rewind && runtime != p.name, d.lostReplica && runtime != p.name
 	case catchup.Append:
 	}
 	fresh := len(s.entries)

@@ -52,7 +52,7 @@ func (w *world) unsettle(h *host, cause excuse) {
 	h.cause = cause
 	for _, l := range w.ledger.leases {
 		if l.runtime == h.name && (l.end == nil || cause != nameReused && l.end.Mark().After(h.disk.streams[h.name].mark())) {
-			l.excuse = cause
+			l.excuse, l.lostState = cause, l.lostState || cause != nameReused
 		}
 	}
 }
@@ -121,11 +121,11 @@ func (l *ledger) countGrants() grantCounts {
 	return counts
 }
 
-func (c grantCounts) String() string {
+func (c grantCounts) describe(what string, excuses []excuse) string {
 	total, text := c[noExcuse], ""
 	for _, e := range excuses {
 		total += c[e]
 		text += fmt.Sprintf("\n%8d  excused: %s", c[e], e)
 	}
-	return fmt.Sprintf("of %d grants, %.1f%% were checked in full:%s", total, 100*float64(c[noExcuse])/float64(max(1, total)), text)
+	return fmt.Sprintf("of %d %s, %.1f%% were checked in full:%s", total, what, 100*float64(c[noExcuse])/float64(max(1, total)), text)
 }

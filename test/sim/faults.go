@@ -133,7 +133,7 @@ func (t *trial) replaceHolder(h *host) {
 		return
 	}
 	t.swell(p)
-	hold := proto.ClaimRequest{Session: t.session(), Paths: []string{pick(t.world, t.paths[0], "own")}, TTL: new(proto.Duration(long)), Require: t.require()}
+	hold := proto.ClaimRequest{Session: t.session(), Paths: []string{pick(t.world, t.paths[0], "own")}, TTL: new(proto.Duration(t.longTTL())), Require: t.require()}
 	t.ask(p, new(hold), func(node.Reply) {
 		// It may die before anyone has its grant.
 		t.later(0, pick(t.world, time.Millisecond, 500*time.Millisecond), func() {
@@ -180,11 +180,11 @@ func (t *trial) dieWaiting(h *host) {
 		}
 	}
 	queue(other, "s1", time.Second)
-	t.later(0, 100*time.Millisecond, func() { queue(h, "s2", long) })
+	t.later(0, 100*time.Millisecond, func() { queue(h, "s2", t.longTTL()) })
 	t.later(100*time.Millisecond, 500*time.Millisecond, func() {
 		if !other.gone && other != h {
 			t.retire(h)
-			queue(other, "s2", long)
+			queue(other, "s2", t.longTTL())
 		}
 	})
 }
@@ -310,7 +310,7 @@ func (t *trial) succeed(old *host) {
 	}
 	inviter := pick(t.world, others...)
 	h := t.addHost(old.name+strconv.Itoa(len(t.hosts)), old.name, inviter.name)
-	h.mortal = true
+	h.mortal, h.eligible = true, old.eligible
 	t.connect(h, inviter)
 	t.equip(h)
 }

@@ -41,6 +41,9 @@ func (t *trial) heal() {
 			h.process.doomed = false
 		}
 	}
+	if t.voting {
+		t.sitOutLocks()
+	}
 	// Over slow wires the renewals of waiters are always on their way somewhere.
 	if t.farLatency == 0 {
 		t.await("the mesh converges", t.disagreement)
@@ -53,6 +56,9 @@ func (t *trial) heal() {
 	})
 	t.awaitUnanimity(pick(t.world, t.present()...))
 	t.checkNoneVanished()
+	if t.voting {
+		t.awaitMajority()
+	}
 }
 
 // awaitUnanimity checks that a claim can be confirmed by all again, once the
@@ -91,6 +97,9 @@ func (t *trial) forgetMissed(p *process) bool {
 // await lets time pass until unmet has nothing to say.
 func (t *trial) await(check string, unmet func() string) {
 	for deadline := t.now + settleWithin; ; t.run(lookEvery) {
+		if t.forcing {
+			t.run(20 * lookEvery)
+		}
 		t.operate()
 		what := unmet()
 		if what == "" {
@@ -112,6 +121,9 @@ func (t *trial) operate() {
 	present = t.present()
 	if len(present) == 0 {
 		t.fail("no false halt", "no runtime is left")
+	}
+	if t.voting && t.healing {
+		t.operateVoters()
 	}
 	reached := map[*host]bool{present[0]: true}
 	for range present {
@@ -167,14 +179,7 @@ func (p *process) misses(runtime string) bool {
 	return p.view != nil && slices.ContainsFunc(p.view.Runtimes, func(row proto.Runtime) bool { return row.Name == runtime && row.State == proto.StateAway })
 }
 
-func (p *process) forgetting() bool {
-	for _, c := range p.calls {
-		if _, ok := c.body.(*proto.ForgetRequest); ok {
-			return true
-		}
-	}
-	return false
-}
+func (p *process) forgetting() bool { return p.asks(proto.SubjectForget) }
 
 // disagreement says how the running hosts differ, or what they still contest.
 func (w *world) disagreement() string {
@@ -315,7 +320,9 @@ func (t *trial) runs(old *host) bool {
 
 func (t *trial) outwait() {
 	t.count(outwaited, true)
-	t.excusedUntil = cmp.Or(t.excusedUntil, t.now+proto.WaitingTTL+10*time.Second)
+	if t.outwaitedAt = cmp.Or(t.outwaitedAt, t.now); t.outwaitedAt == t.now {
+		t.excusedUntil = max(t.excusedUntil, t.now+proto.WaitingTTL+10*time.Second)
+	}
 }
 
 // listen opens the sessions that are owed a message, and says what one is owed.

@@ -25,6 +25,10 @@ type host struct {
 	paused bool
 	// ephemeral is set if it exists only to work in a mesh.
 	ephemeral bool
+	// eligible is set if it is started with --voter.
+	eligible bool
+	// setBackAt is when its clock was last set back, and stoppedAt when it last started or woke.
+	setBackAt, stoppedAt time.Duration
 	// deaf holds the sessions that fail their deliveries.
 	deaf map[string]bool
 
@@ -92,6 +96,8 @@ func (w *world) start(h *host) {
 	config.Config = catchup.Config{Mesh: mesh, Name: h.name, Signer: h.signer, BeatCount: d.starts << 32}
 	config.Inviter, config.Paused, config.Unjoined = h.inviter, h.paused, h.ephemeral && !d.linked
 
+	config.Voting.Eligible, h.stoppedAt = h.eligible, w.now
+
 	loader := node.NewLoader(config, w.clock(p))
 	for _, runtime := range d.runtimes() {
 		for _, e := range d.streams[runtime].replay() {
@@ -105,7 +111,7 @@ func (w *world) start(h *host) {
 	}
 	own := d.streams[h.name].mark()
 	w.count(startFromCheckpoint, !own.IsZero() && d.streams[h.name].last().Base > 1)
-	p.node = loader.Start(w.clock(p), node.Recovery{Roster: d.roster, Rewind: d.rewind, Epoch: own.Epoch})
+	p.node = loader.Start(w.clock(p), node.Recovery{Roster: d.roster, Rewind: d.rewind, Epoch: own.Epoch, LostReplica: d.lostReplica})
 	h.process = p
 }
 
@@ -153,7 +159,7 @@ func (w *world) sleep(h *host, d time.Duration, wholeMachine bool) {
 	w.note(h, "sleeps for %v", d)
 	p.asleep = true
 	w.after(d, func() {
-		if p.asleep = false; wholeMachine {
+		if p.asleep, h.stoppedAt = false, w.now; wholeMachine {
 			p.origin += d
 		}
 	})
@@ -173,6 +179,9 @@ func (w *world) pause(h *host, paused bool) {
 // setSkew steps a wall clock.
 func (w *world) setSkew(h *host, skew time.Duration) {
 	w.note(h, "has its clock %v ahead", skew)
+	if skew < h.skew {
+		h.setBackAt = w.now
+	}
 	h.skew = skew
 	w.noteSkew(h)
 }
@@ -195,7 +204,11 @@ func (w *world) powerCut(h *host, entries int) {
 func (w *world) cutBack(h *host, runtime string, keep int) {
 	w.note(h, "keeps %d of its %d entries of %s", keep, len(h.disk.streams[runtime].entries), runtime)
 	if former := h.disk.clone(); keep < len(h.disk.streams[runtime].entries) {
+		if runtime == h.name {
+			w.noteLostChange(h, former.streams[runtime].entries[keep:])
+		}
 		h.disk.cut(runtime, keep)
+		h.disk.lostReplica = h.disk.lostReplica || runtime != h.name
 		w.loseEntries(h, former)
 	}
 }
@@ -205,7 +218,7 @@ func (w *world) restore(h *host, backup *disk) {
 	w.kill(h)
 	w.note(h, "is restored from a backup")
 	former := h.disk
-	h.disk = backup.clone()
+	h.disk, w.ledger.voterRestored = backup.clone(), w.ledger.voterRestored || h.eligible
 	w.loseEntries(h, former)
 }
 
@@ -213,7 +226,8 @@ func (w *world) restore(h *host, backup *disk) {
 func (w *world) copyHost(h *host, label string) *host {
 	w.note(h, "is copied to %s", label)
 	twin := w.addHost(label, h.name, h.inviter)
-	twin.signer, twin.disk = h.signer, h.disk.clone()
+	twin.signer, twin.disk, twin.eligible = h.signer, h.disk.clone(), h.eligible
+	w.ledger.voterRestored = w.ledger.voterRestored || h.eligible
 	w.ledger.lossy[h.name] = true
 	w.unsettle(h, copied)
 	w.unsettle(twin, copied)

@@ -35,6 +35,14 @@ type ledger struct {
 	formerDisks map[string][]*disk
 	// beats holds the head that each beat to everyone named as its runtime's own.
 	beats map[beatID]*record
+
+	// locks holds the leases that were granted as locks, and seats all that were ever proposed.
+	locks []*lease
+	seats []*proto.Seat
+	// settled counts the changes of voters.
+	settled int
+	// voterRestored is set once a voter may have lost what it knew, and kept its seat.
+	voterRestored bool
 }
 
 type beatID struct {
@@ -70,6 +78,7 @@ type book struct {
 	messages map[string]message
 	acks     map[string]bool
 	left     bool
+	voters   *proto.VoterSet
 }
 
 type claim struct {
@@ -78,6 +87,8 @@ type claim struct {
 	at, grantedAt   proto.Micros
 	ttl, grantedTTL time.Duration
 	fence           proto.Stamp
+	// locked is the end of the lease that most voters confirmed, if it is a lock.
+	locked proto.Micros
 	// unseen are the members that were missing from its grant, and unanimous says that none was.
 	unseen    []string
 	unanimous bool
@@ -145,9 +156,10 @@ func (w *world) enterOwn(p *process, before *record, entries []*proto.Sealed) {
 // bookOf reads the parts of one checkpoint.
 func bookOf(entries []*proto.Sealed) *book {
 	b := &book{claims: map[string]claim{}, messages: map[string]message{}, acks: map[string]bool{}, left: entries[0].Part.Header.Left}
+	b.voters = entries[0].Part.Header.Voters
 	for _, e := range entries {
 		for _, c := range e.Part.Claims {
-			held := claim{terms: c.Terms, at: c.At, ttl: c.TTL, fence: c.Fence}
+			held := claim{terms: c.Terms, at: c.At, ttl: c.TTL, fence: c.Fence, locked: c.Locked}
 			if c.Fence != 0 {
 				held.grantedAt, held.grantedTTL, held.unanimous = c.At, min(c.TTL, c.Until.Sub(c.At)), len(c.UnseenBy) == 0
 				held.unseen = c.UnseenBy
@@ -174,15 +186,16 @@ func (b book) with(events []*proto.Event) book {
 			b.claims[e.ID] = claim{terms: e.Terms, at: e.At, ttl: e.TTL}
 		case proto.ClaimRenewed:
 			if e.TTL > 0 {
-				c.at, c.ttl = e.At, e.TTL
+				c.at, c.ttl, c.locked = e.At, e.TTL, min(c.locked, e.At.Add(e.TTL))
 				b.claims[e.ID] = c
 			}
 		case proto.ClaimHeld:
 			if c.fence == 0 {
 				c.fence, c.grantedAt, c.grantedTTL, c.unanimous = e.Stamp, c.at, c.ttl, len(e.UnseenBy) == 0
 				c.unseen = e.UnseenBy
-				b.claims[e.ID] = c
 			}
+			c.locked = e.Locked
+			b.claims[e.ID] = c
 		case proto.ClaimReleased:
 			delete(b.claims, e.ID)
 		case proto.MessageSent:
@@ -195,6 +208,10 @@ func (b book) with(events []*proto.Event) book {
 			delete(b.acks, e.ID)
 		case proto.RuntimeStarted, proto.RuntimeLeft:
 			b.left = e.Kind == proto.RuntimeLeft
+		case proto.VotersSettled:
+			if e.Voters.ID().After(b.voters.ID()) {
+				b.voters = e.Voters
+			}
 		default:
 		}
 	}

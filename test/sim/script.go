@@ -61,6 +61,8 @@ type script struct {
 	// names maps ids to what the script calls them, and ids maps back.
 	names, ids map[string]string
 	backups    map[*host]*disk
+	// eligible holds the labels of the hosts that start with --voter.
+	eligible []string
 }
 
 // command is a verb, its arguments, and its options, written as key=value.
@@ -124,6 +126,10 @@ func (s *script) obey(c command) {
 		s.tuning.CheckpointEvents = s.number(c.options["every"])
 	case "retain":
 		s.tuning.Retention = s.duration(c.args[0])
+	case "eligible":
+		s.eligible = c.args
+	case "longest-lock":
+		s.tuning.Voting.MaxTTL = s.duration(c.args[0])
 	case "hub":
 		s.linkKind = proto.LinkHub
 	case "wait":
@@ -140,6 +146,7 @@ func (s *script) obey(c command) {
 		if c.verb == "join" || !slices.ContainsFunc(s.hosts, func(h *host) bool { return h.label == c.args[0] }) {
 			s.newcomer(c)
 		}
+		s.host(c.args[0]).eligible = slices.Contains(s.eligible, c.args[0])
 		s.start(s.host(c.args[0]))
 	case "link", "cut", "slow", "drop":
 		from := s.host(c.args[0])
@@ -158,6 +165,7 @@ func (s *script) obey(c command) {
 func (s *script) found(names []string, full bool) {
 	for i, name := range names {
 		h := s.addHost(name, name, "")
+		h.eligible = slices.Contains(s.eligible, name)
 		for j, other := range names[:i] {
 			if full || j == i-1 {
 				h.inviter = other
@@ -231,6 +239,9 @@ func (s *script) befall(h *host, session string, c command) bool {
 		h.disk.trim()
 	case "power-cut":
 		s.powerCut(h, s.number(c.options["loses"]))
+	case "damage":
+		s.kill(h)
+		s.cutBack(h, c.args[1], 0)
 	case "backup":
 		s.backups[h] = h.disk.clone()
 	case "restore":
@@ -272,6 +283,18 @@ func (s *script) body(session string, c command) proto.Request {
 		return &proto.LeaveRequest{}
 	case "forget":
 		return &proto.ForgetRequest{Runtime: args[0]}
+	case "voters":
+		return &proto.VotersRequest{}
+	case "set-voters":
+		req := &proto.VotersSetRequest{Voters: args}
+		if scopes, given := c.options["protect"]; given {
+			req.Protect = append(proto.Strings{}, strings.Fields(strings.ReplaceAll(scopes, ",", " "))...)
+		}
+		return req
+	case "force-voters":
+		return &proto.VotersForceRequest{Lost: strings.Split(c.options["lost"], ",")}
+	case "touch":
+		return &proto.TouchRequest{Session: session}
 	case "open":
 		return &proto.SessionOpenRequest{Session: session, Delivery: proto.Delivery(c.options["delivery"])}
 	case "close":

@@ -12,6 +12,7 @@ type runResult struct {
 	Violation *failedCheck
 	Reached   branchCounts
 	Grants    grantCounts
+	Locks     grantCounts
 	Story     []string
 }
 
@@ -25,14 +26,17 @@ func runSeed(seed uint64, detail verbosity) runResult {
 		w.linkKind = proto.LinkHub
 	}
 	violation := w.firstViolation(func() {
-		t := newTrial(w)
+		t := newTrial(w, hasVoters(seed))
 		for range t.acts {
 			t.play()
 		}
 		t.heal()
 	})
-	return runResult{Violation: violation, Reached: w.reached, Grants: w.ledger.countGrants(), Story: w.story.lines}
+	return runResult{Violation: violation, Reached: w.reached, Grants: w.ledger.countGrants(), Locks: w.countLocks(), Story: w.story.lines}
 }
+
+// hasVoters picks one seed in five, some of them on a hub.
+func hasVoters(seed uint64) bool { return seed%5 == 1 }
 
 // trial is a random run. Each has a few kinds of fault and of request, and lacks
 // the rest: a mix of everything would seldom go deep into anything.
@@ -50,13 +54,16 @@ type trial struct {
 	wildClocks bool
 	healing    bool
 	// excusedUntil is when the dead waiters that are being sat out must be out of the way.
-	excusedUntil time.Duration
+	excusedUntil, outwaitedAt time.Duration
+	// satOut counts the times that healing has had to wait for locks to run out.
+	satOut int
+	election
 }
 
 const maxRuntimes = 7
 
-func newTrial(w *world) *trial {
-	t := &trial{world: w, acts: 1, reckless: w.chance(0.35)}
+func newTrial(w *world, voting bool) *trial {
+	t := &trial{world: w, election: election{voting: voting}, acts: 1, reckless: w.chance(0.35)}
 	if w.chance(0.04) {
 		t.acts = 4
 	}
@@ -82,6 +89,10 @@ func newTrial(w *world) *trial {
 	if w.chance(0.06) {
 		size = 5 + w.rand.IntN(maxRuntimes-4)
 	}
+	if voting {
+		t.chooseVoting()
+		size = max(size, pick(w, 3, 3, 4, 5))
+	}
 	shape, mortal := w.rand.IntN(shapes), 1+w.rand.IntN(size)
 	for i := range size {
 		h := t.join(shape, false)
@@ -89,6 +100,9 @@ func newTrial(w *world) *trial {
 	}
 	if shape == ring && size > 2 {
 		w.connect(w.hosts[0], w.hosts[size-1])
+	}
+	if voting {
+		t.elect()
 	}
 	return t
 }
@@ -107,7 +121,7 @@ const (
 func (t *trial) join(shape int, ephemeral bool) *host {
 	name, others := string(rune('a'+len(t.hosts))), t.present()
 	h := t.addHost(name, name, "")
-	h.ephemeral = ephemeral
+	h.ephemeral, h.eligible = ephemeral, t.voting && !ephemeral && (len(others) == 0 || t.chance(0.6))
 	if len(others) > 0 {
 		inviter := pick(t.world, others...)
 		switch shape {

@@ -20,6 +20,7 @@ var (
 	seedCount = flag.Uint64("seeds", defaultSeeds, "how many seeds to run")
 	tail      = flag.Int("tail", 40, "how many lines of a failed run's story to print")
 	frames    = flag.Bool("frames", false, "tell of every frame in a failed run's story")
+	voting    = flag.Bool("voting", false, "run only those of the seeds that have voters")
 	failures  = flag.Int64("failures", 3, "stop after so many failed seeds")
 	hash      = flag.Bool("hash", false, "print one hash over the seeds' stories, with frames, in place of their verdicts")
 )
@@ -49,7 +50,7 @@ func eachSeed(play func(seed uint64) bool) {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for n := next.Add(1); n <= *seedCount && !stopped.Load(); n = next.Add(1) {
-				if !play(*firstSeed + n - 1) {
+				if seed := *firstSeed + n - 1; (!*voting || hasVoters(seed)) && !play(seed) {
 					stopped.Store(true)
 				}
 			}
@@ -79,6 +80,7 @@ func TestSeeds(t *testing.T) {
 		failed  int64
 		reached = branchCounts{}
 		grants  = grantCounts{}
+		locks   = grantCounts{}
 	)
 	eachSeed(func(seed uint64) bool {
 		result := runSeed(seed, tellNothing)
@@ -94,16 +96,20 @@ func TestSeeds(t *testing.T) {
 		for excuse, count := range result.Grants {
 			grants[excuse] += count
 		}
+		for excuse, count := range result.Locks {
+			locks[excuse] += count
+		}
 		return failed < *failures
 	})
-	t.Log(grants)
+	t.Log(grants.describe("grants", excuses))
+	t.Log(locks.describe("locks", lockExcuses))
 	if t.Failed() {
 		return
 	}
 	var table strings.Builder
 	for _, branch := range rareBranches {
 		fmt.Fprintf(&table, "\n%8d  %s", reached[branch], branch)
-		if reached[branch] == 0 && *seedCount >= defaultSeeds {
+		if reached[branch] == 0 && *seedCount >= defaultSeeds && !*voting {
 			t.Errorf("no seed reached %q", branch)
 		}
 	}

@@ -162,6 +162,19 @@ func describeUnseen(unseen []string) string {
 	return when(len(unseen) > 0, ", unseen by "+strings.Join(unseen, " "))
 }
 
+func describeVoters(reply *proto.VotersReply) string {
+	var voters []string
+	for _, v := range reply.Voters {
+		voters = append(voters, v.Name+when(v.State != proto.Voting, " "+string(v.State)))
+	}
+	text := "voters: " + cmp.Or(strings.Join(voters, ", "), "none") + when(!reply.Reachable, "; no majority") +
+		when(len(reply.Protected) > 0, "; protected: "+strings.Join(reply.Protected, " "))
+	for _, change := range reply.Changes {
+		text += "; " + change.By + " proposes " + strings.Join(change.Voters, ", ")
+	}
+	return text + describeUnseen(reply.UnseenBy)
+}
+
 func describeReply(reply node.Reply) (lines []string) {
 	switch body := reply.Body.(type) {
 	case nil:
@@ -171,6 +184,9 @@ func describeReply(reply node.Reply) (lines []string) {
 		}
 		return []string{line}
 	case *proto.ClaimReply:
+		if !body.LockedUntil.IsZero() {
+			return []string{describeClaim(&body.Claim) + ", locked"}
+		}
 		return []string{describeClaim(&body.Claim) + describeUnseen(body.UnseenBy) + when(!body.ExclusiveUntil.IsZero(), ", confirmed by all")}
 	case *proto.GetReply:
 		return []string{describeClaim(&body.Claim)}
@@ -178,6 +194,10 @@ func describeReply(reply node.Reply) (lines []string) {
 		return []string{body.Message.ID + " accepted" + describeUnseen(body.UnseenBy)}
 	case *proto.WriteReply:
 		return []string{"done" + when(body.Released > 0, fmt.Sprintf(", %d released", body.Released)) + describeUnseen(body.UnseenBy)}
+	case *proto.VotersReply:
+		return []string{describeVoters(body)}
+	case *proto.TouchReply:
+		return []string{fmt.Sprintf("%d renewed", body.Renewed)}
 	case *proto.SessionReply:
 		return []string{fmt.Sprintf("open, %d pending", body.Pending)}
 	case *proto.FlushReply:
