@@ -40,6 +40,14 @@ func (t *Table) Protected(w Want) bool {
 	return protected
 }
 
+// WhollyProtected reports whether every claim that conflicts with c is in a protected scope.
+func (t *Table) WhollyProtected(c *Claim) bool {
+	work := &meter{freeSteps + len(c.scopes)*freePathSteps}
+	return t.protection != nil && !slices.ContainsFunc(c.scopes, func(own Scope) bool {
+		return !slices.ContainsFunc(t.protection.scopes, func(scope Scope) bool { return scope.covers(own, work) })
+	})
+}
+
 // Confirm says when, on our monotonic clock, the confirmed lease of our lock ends. The
 // event that records that lease must follow at once.
 func (c *Claim) Confirm(until time.Duration) { c.locked = until }

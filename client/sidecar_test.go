@@ -54,6 +54,11 @@ func TestEveryMethodAgainstASidecar(t *testing.T) {
 	expect("LinkResume", !must(c.LinkResume(ctx)).Paused)
 	_, err := c.Forget(ctx, proto.ForgetRequest{Runtime: "nobody"})
 	expect("Forget", errors.Is(err, proto.NotFound))
+	expect("Voters", !must(c.Voters(ctx)).Reachable)
+	_, err = c.VotersSet(ctx, proto.VotersSetRequest{Voters: []string{"nobody"}})
+	expect("VotersSet", errors.Is(err, proto.InvalidRequest))
+	_, err = c.VotersForce(ctx, proto.VotersForceRequest{Lost: []string{"nobody"}})
+	expect("VotersForce", errors.Is(err, proto.InvalidRequest))
 
 	sent := must(c.Send(ctx, proto.SendRequest{Session: "s1", To: "s2", Body: "hello"})).Message
 	expect("SessionOpen", must(c.SessionOpen(ctx, proto.SessionOpenRequest{Session: "s2", Delivery: proto.ManualFlush})).Pending == 1)

@@ -427,3 +427,31 @@ func TestOnlyThreePoliciesAreKnown(t *testing.T) {
 		t.Errorf("got %v, want the choices", err)
 	}
 }
+
+func TestALostReplicaIsReportedUntilANewEpochBegins(t *testing.T) {
+	for name, damage := range map[string]func(*rig, *writer){
+		"a hole":         func(r *rig, w *writer) { r.flip(w.at(9)) },
+		"its only block": func(r *rig, w *writer) { r.deleteBlock(w.at(1)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, Strict).start()
+			r.begin(newWriter(self, epoch))
+			w := r.begin(newWriter(other, epoch))
+			ordinary(r, w)
+			if r = r.kill().start(); r.found.LostReplica {
+				t.Fatal("a kill lost a replica")
+			}
+			r = r.kill()
+			damage(r, w)
+			// The first start mends the damage, so only its record can tell the second.
+			if r = r.start().restart(); !r.found.LostReplica {
+				t.Fatalf("after the damage, a start found %+v", r.found)
+			}
+			r.begin(newWriter(self, epoch+1))
+			if r = r.restart(); r.found.LostReplica {
+				t.Fatal("the new epoch has lost a replica")
+			}
+		})
+	}
+}

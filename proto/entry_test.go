@@ -192,6 +192,9 @@ func TestWeightBoundsTheLargestEventsAndRecords(t *testing.T) {
 		{Kind: MessageAcked, ID: id, Session: session, Runtime: runtime},
 		{Kind: RuntimeForgotten, Runtime: runtime, Mark: &mark},
 	}
+	set := &VoterSet{Proposed: SetID{maxStamp, runtime}, Seats: slices.Repeat(List[Seat]{{runtime, Key{}, math.MaxUint64}}, MaxVoters)}
+	set.Protect, set.Lost = slices.Repeat([]string{text(MaxProtectedBytes)}, MaxProtected), slices.Repeat([]string{runtime}, MaxVoters)
+	events = append(events, &Event{Kind: VotersProposed, Voters: set})
 	for _, letter := range letters {
 		events = append(events, &Event{Kind: MessageSent, ID: id, Letter: letter})
 		checkWeight(t, &MessageRecord{ID: id, Stamp: maxStamp, At: sampleTime, Letter: letter})
@@ -205,10 +208,10 @@ func TestWeightBoundsTheLargestEventsAndRecords(t *testing.T) {
 		unseen := slices.Repeat([]string{runtime}, n*MaxMembers/MaxPaths-3)
 		events = append(events,
 			&Event{Kind: ClaimAcquired, ID: id, Terms: terms, TTL: MaxTTL},
-			&Event{Kind: ClaimHeld, ID: id, Session: session, Seen: MaxMembers, UnseenBy: unseen})
+			&Event{Kind: ClaimHeld, ID: id, Session: session, Seen: SeenByMajority, UnseenBy: unseen, Locked: sampleTime})
 		checkWeight(t, &ClaimRecord{
 			ID: id, Stamp: maxStamp, Terms: terms, At: sampleTime, TTL: MaxTTL, Renewals: slices.Repeat([]string{request}, n),
-			Fence: maxStamp, Seen: MaxMembers, UnseenBy: unseen, Until: sampleTime,
+			Fence: maxStamp, Seen: MaxMembers, UnseenBy: unseen, Until: sampleTime, Locked: sampleTime,
 			End: &ClaimEnd{Stamp: maxStamp, At: sampleTime, Reason: ReasonSessionClosed, Rival: id},
 		})
 	}

@@ -57,6 +57,19 @@ type ClaimReply struct {
 	UnlandedNotes []string   `json:"unlanded_notes,omitempty"`
 	// LockedUntil is set for a lock that is held: no conflicting lock is granted before then.
 	LockedUntil time.Time `json:"locked_until,omitzero"`
+	// ExposedTo names the members of UnseenBy that are away, and for whom a lock's paths
+	// are not all protected. They can be claimed there as long as no lock is asked for.
+	ExposedTo []string `json:"exposed_to,omitempty"`
+}
+
+// Unaware returns the members that a worker should be warned of, because the same paths
+// can be claimed there. A lock is answered without waiting for members, so its UnseenBy
+// also has those that are a moment behind.
+func (r *ClaimReply) Unaware() []string {
+	if r.Claim.Lock {
+		return r.ExposedTo
+	}
+	return r.UnseenBy
 }
 
 // GetReply answers a [GetRequest].

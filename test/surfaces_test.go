@@ -43,6 +43,7 @@ var surfaceCases = []surfaceCase{
 	{"bob", "claim", `"paths":["theirs"],"mode":"advisory","request_id":"r1"`, "claim theirs --mode advisory --request-id r1", `"state":"held"`, 0},
 	{"bob", "claim", `"paths":["other"],"request_id":"r1"`, "claim other --request-id r1", `"mode":"advisory"`, 0},
 	{"bob", "claim", `"paths":["db"],"require":"all"`, "claim db --require all", `"code":"not_active"`, 10},
+	{"bob", "claim", `"paths":["db"],"require":"Majority"`, "claim db --require Majority", `"reason":"no_majority"`, 10},
 	{"bob", "claim", `"paths":["../up"]`, "claim ../up", `"field":"paths"`, 1},
 	{"bob", "claim", `"paths":["db"],"ttl":"8d"`, "claim db --ttl 8d", `"field":"ttl"`, 1},
 	{"bob", "claim", `"paths":["db"],"note":"` + longNote + `"`, "claim db --note " + longNote, `"code":"too_large"`, 1},

@@ -100,7 +100,8 @@ func describeGrant(verb, ifUnseen string) func(*proto.ClaimReply) string {
 			text += safe(fmt.Sprintf("It is contested: claim %s was granted too, and one of the two will be lost.", c.Rival)) + "\n"
 		}
 		if !reply.LockedUntil.IsZero() {
-			return text + fmt.Sprintf("Most voters confirmed it: it is locked until %s, with fence %d.\n", reply.LockedUntil.Local().Format(time.TimeOnly), c.Fence)
+			text += fmt.Sprintf("Most voters confirmed it: it is locked until %s, with fence %d.\n", reply.LockedUntil.Local().Format(time.TimeOnly), c.Fence)
+			return text + unseen(reply.ExposedTo, unseenLock)
 		}
 		return text + unseen(reply.UnseenBy, ifUnseen)
 	}

@@ -67,6 +67,7 @@ func unseen(names []string, consequence string) string {
 
 const (
 	unseenClaim   = "Until it arrives there, the same paths can be claimed there too."
+	unseenLock    = "The same paths can be claimed there without a lock, unless they are protected; see `meshd voters`."
 	unseenRenewal = "Until it arrives there, the claim can lapse there at its earlier expiry."
 	unseenWrite   = "It is stored here, and is passed on as soon as there is a link."
 )

@@ -76,7 +76,7 @@ func (a *app) showWait(ctx context.Context, mesh *client.Client, req proto.Claim
 			case likely || slow.id != "" && slow.id == lines.shown.id:
 				lines.show(slow, time.Now())
 			case !showConflicts() && pause > firstLook:
-				lines.show(cmp.Or(absentMembers(state, req.Require), slow), time.Now())
+				lines.show(cmp.Or(absentMembers(state, req.Require), absentVoters(ctx, mesh), slow), time.Now())
 			}
 			before = state
 		}
@@ -134,6 +134,21 @@ func absentMembers(state *proto.StateReply, require proto.Require) obstacle {
 		return obstacle{id: "no link", text: "no link with the mesh is ready yet"}
 	}
 	return obstacle{}
+}
+
+// absentVoters names the voters that do not vote, if that leaves no majority.
+func absentVoters(ctx context.Context, mesh *client.Client) obstacle {
+	reply, err := mesh.Voters(ctx)
+	if err != nil || reply.Reachable || len(reply.Voters) == 0 {
+		return obstacle{}
+	}
+	var absent []string
+	for _, voter := range reply.Voters {
+		if voter.State != proto.Voting {
+			absent = append(absent, voter.Name+" is "+string(voter.State))
+		}
+	}
+	return obstacle{id: "no majority", text: safe("a lock needs most voters, and " + cmp.Or(few(absent), "they are being changed") + "; see `meshd voters`")}
 }
 
 // waitLines writes a line for each new obstacle. Changing figures overwrite their

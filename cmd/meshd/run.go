@@ -189,6 +189,6 @@ func (o runObserver) sayOwn(ctx context.Context, conflicts []proto.Claim) {
 func (o runObserver) Warn(text string) { o.app.warnf("%s", safe(text)) }
 
 func (o runObserver) Unseen(runtimes []string) {
-	o.app.warnf("the claim is not yet seen by %s, where the same paths can be claimed too; --require all refuses to run like this",
+	o.app.warnf("the claim is not yet seen by %s, where the same paths can be claimed too; a protected scope (see `meshd voters`) or --require all prevents that",
 		safe(few(runtimes)))
 }

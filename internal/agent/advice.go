@@ -30,9 +30,9 @@ func adviceOn(reply proto.Reply) []string {
 		return adviceOnUnlanded(reply.Unlanded)
 	case *proto.ClaimReply:
 		advice := adviceOnUnlanded(reply.Unlanded)
-		if reply.Claim.State != proto.Released && len(reply.UnseenBy) > 0 {
+		if reply.Claim.State != proto.Released && len(reply.Unaware()) > 0 {
 			advice = append(advice, fmt.Sprintf("Not yet seen by %s, where the same paths can still be claimed. You can work, but may lose the claim later.",
-				some(reply.UnseenBy, joined)))
+				some(reply.Unaware(), joined)))
 		}
 		return advice
 	case *proto.MessagesReply:
@@ -56,6 +56,8 @@ func (a *agent) adviceOnRefusal(ctx context.Context, err *proto.Error) []string 
 		return []string{"This runtime is still receiving the claims of others. Do not edit these paths yet; claim again with a wait."}
 	case err.Reason == proto.NotJoined:
 		return []string{"This runtime has not joined its mesh, so it cannot see the claims of others. mesh_doctor says why; tell the user."}
+	case err.Reason == proto.NoMajority, err.Reason == proto.NoVoters:
+		return []string{"These paths need a lock, which the voters cannot grant now. Work on other paths, or tell the user; mesh_doctor says why."}
 	case err.Code == proto.NotActive:
 		return []string{"mesh_doctor says which runtime is away. Without require: all, the request goes ahead without it."}
 	}

@@ -149,3 +149,13 @@ func (l *locks) touch(c *claims.Claim) {
 		l.confirm(c, round.Majority, func(round.Outcome) {})
 	}
 }
+
+// exposedTo returns those of the members that have not seen a lock who are away, and may
+// grant its paths without the voters.
+func (l *locks) exposedTo(c *claims.Claim, unseen []string) []string {
+	protected := l.grants.Table.WhollyProtected(c)
+	return slices.DeleteFunc(slices.Clone(unseen), func(name string) bool {
+		m := l.grants.peers.Get(name)
+		return m == nil || !m.IsMember() || !m.Away() || protected && l.voters.InForceAt(m)
+	})
+}

@@ -81,8 +81,8 @@ func (g *Grants) claimReply(record *proto.ClaimRecord, unseen []string, until pr
 	if len(unseen) == 0 && reply.Claim.State == proto.Held && record.Terms.Mode != proto.Advisory && until > g.clock.Wall && !g.peers.Joining {
 		reply.ExclusiveUntil = min(until, record.Expires()).Time()
 	}
-	if record.Held() && record.Locked > g.clock.Wall {
-		reply.LockedUntil = record.Locked.Time()
+	if c := g.Table.Get(g.peers.Self, record.ID); c != nil && record.Held() && record.Locked > g.clock.Wall {
+		reply.LockedUntil, reply.ExposedTo = record.Locked.Time(), g.locks.exposedTo(c, unseen)
 	}
 	return reply
 }

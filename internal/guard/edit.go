@@ -83,7 +83,7 @@ func (a *Agent) Edit(ctx context.Context, call string, files []checkout.File, tt
 			v.Blocks = addBlock(v.Blocks, a.block(claim), files[i].Name)
 		}
 		if c.reply != nil {
-			v.Claimed, v.UnseenBy = true, append(v.UnseenBy, c.reply.UnseenBy...)
+			v.Claimed, v.UnseenBy = true, append(v.UnseenBy, c.reply.Unaware()...)
 		}
 	}
 	v.UnseenBy = slices.Compact(slices.Sorted(slices.Values(v.UnseenBy)))
@@ -209,7 +209,9 @@ func (g *Guard) hold(ctx context.Context, file checkout.File, req proto.ClaimReq
 	}
 	for _, c := range own {
 		if c.State == proto.Held && c.Mode == proto.Exclusive {
-			if reply, err := g.Mesh.Renew(ctx, proto.RenewRequest{Claim: c.ID, Session: g.Session}); !errors.Is(err, proto.NotHeld) {
+			// A claim from before its paths were protected is not renewed, and a lock is taken instead.
+			reply, err := g.Mesh.Renew(ctx, proto.RenewRequest{Claim: c.ID, Session: g.Session})
+			if !errors.Is(err, proto.NotHeld) && !errors.Is(err, proto.InvalidRequest) {
 				return cover{reply: reply, err: err}
 			}
 		}

@@ -242,10 +242,10 @@ func (k *keeper) confirm(sent time.Time, reply *proto.ClaimReply) error {
 	k.mu.Lock()
 	k.since = sent
 	k.mu.Unlock()
-	if len(reply.UnseenBy) > 0 && !reply.Claim.Lock && !slices.Equal(reply.UnseenBy, k.unseen) {
-		k.job.Observer.Unseen(reply.UnseenBy)
+	if len(reply.Unaware()) > 0 && !slices.Equal(reply.Unaware(), k.unseen) {
+		k.job.Observer.Unseen(reply.Unaware())
 	}
-	k.unseen = reply.UnseenBy
+	k.unseen = reply.Unaware()
 	return nil
 }
 

@@ -97,11 +97,13 @@ func (v *Voters) notVoting(set *proto.VoterSet) string {
 	return strings.Join(parts, ", ")
 }
 
-// unseenBy returns the members that are not known to have the set in force.
+// InForceAt reports whether a member is known to have the same set in force as we have.
+func (v *Voters) InForceAt(m *roster.Runtime) bool {
+	return m.Acks.Votes.Latest.Set == v.set.ID() || v.settled[m.Name] == v.set.ID()
+}
+
 func (v *Voters) unseenBy() []string {
-	return v.peers.Names(func(m *roster.Runtime) bool {
-		return m.Acks.Votes.Latest.Set != v.set.ID() && v.settled[m.Name] != v.set.ID()
-	})
+	return v.peers.Names(func(m *roster.Runtime) bool { return !v.InForceAt(m) })
 }
 
 // Show answers a [proto.VotersRequest].

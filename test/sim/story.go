@@ -185,7 +185,7 @@ func describeReply(reply node.Reply) (lines []string) {
 		return []string{line}
 	case *proto.ClaimReply:
 		if !body.LockedUntil.IsZero() {
-			return []string{describeClaim(&body.Claim) + ", locked"}
+			return []string{describeClaim(&body.Claim) + ", locked" + when(len(body.ExposedTo) > 0, ", exposed to "+strings.Join(body.ExposedTo, " "))}
 		}
 		return []string{describeClaim(&body.Claim) + describeUnseen(body.UnseenBy) + when(!body.ExclusiveUntil.IsZero(), ", confirmed by all")}
 	case *proto.GetReply:
