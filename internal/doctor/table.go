@@ -49,6 +49,7 @@ var (
 
 	NoMajority = Problem{proto.FindingNoMajority, severe,
 		"Start the voters, or restore the links to them. If most are gone for good, run `meshd voters force --lost` with their names."}
+	NoMajorityYet    = Problem{proto.FindingNoMajority, severe, "Wait until the forced change of voters is in force."}
 	VotersOutOfReach = Problem{proto.FindingNoMajority, warning, "Restore a link. Paths that are not protected can be claimed meanwhile."}
 	MajorityAtRisk   = Problem{proto.FindingMajorityAtRisk, warning,
 		"Bring back those that `meshd voters` does not show as voting, or name three or five that answer with `meshd voters set`."}
@@ -57,7 +58,8 @@ var (
 	Ineligible   = Problem{proto.FindingNotVoting, warning, "Run `meshd restart --voter` on NAME."}
 	VotersForced = Problem{proto.FindingVotersChanging, warning, "Keep the lost voters stopped, and NAME running; `meshd voters` there shows when the change is due."}
 
-	ChangeUnfinished = Problem{proto.FindingVotersChanging, warning, "Start NAME, which withdraws the change, or run `meshd voters set` on another voter."}
+	ChangeUnfinished = Problem{proto.FindingVotersChanging, warning,
+		"Start NAME, which withdraws the change. If it is gone for good, run `meshd voters set`, or without a majority `meshd voters force`."}
 	ProtectionUnseen = Problem{proto.FindingProtectionUnseen, warning, "Link it with the mesh once. If it is gone for good, run `meshd forget NAME`."}
 
 	UnseenWhileAway = Problem{proto.FindingUnseenEntries, warning,

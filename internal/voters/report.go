@@ -79,6 +79,11 @@ func (v *Voters) Patience(s *Shortfall, since, deadline time.Duration) time.Dura
 
 func (v *Voters) outwaiting() bool { return v.change != nil && v.change.stage == outwaiting }
 
+// beingForced reports whether a proposal is a forced one whose runtime is still there to settle it.
+func (v *Voters) beingForced(set *proto.VoterSet) bool {
+	return set.Lost != nil && (set.ID().By == v.peers.Self || !v.peers.Absent(set.ID().By))
+}
+
 func (v *Voters) describe(set *proto.VoterSet) string {
 	text := "the voters (" + strings.Join(set.Names(), ", ") + ")"
 	if set != v.set {
@@ -130,7 +135,7 @@ func (v *Voters) Show() *proto.VotersReply {
 		reply.Voters = append(reply.Voters, proto.Voter{Name: seat.Runtime, State: v.state(seat)})
 	}
 	reply.Protected, reply.UnseenBy = append(reply.Protected, v.set.Protect...), v.unseenBy()
-	if n := len(v.set.Seats); n > 0 && n%2 == 0 {
+	if n := len(v.set.Seats); n > 0 && n%2 == 0 && len(reply.Changes) == 0 {
 		reply.Warnings = append(reply.Warnings, fmt.Sprintf("%d voters survive no more losses than %d would. Name an odd number with `meshd voters set`.", n, n-1))
 	}
 	for _, f := range v.Findings() {
@@ -144,7 +149,7 @@ func (v *Voters) Findings() (findings []proto.Finding) {
 	self := v.peers.Self
 	for _, set := range v.proposals() {
 		switch by := set.ID().By; {
-		case set.Lost != nil && !v.peers.Absent(by) || set.Lost != nil && by == self:
+		case v.beingForced(set):
 			findings = append(findings, doctor.VotersForced.On(by, "%s is replacing the lost voters %s, once the locks that they knew of have run out", by, prose.Names(set.Lost)))
 		case by != self && v.peers.Absent(by):
 			findings = append(findings, doctor.ChangeUnfinished.On(by, "%s went away while changing the voters, so locks also need most of %s", by, prose.Names(set.Names())))
@@ -154,6 +159,8 @@ func (v *Voters) Findings() (findings []proto.Finding) {
 		return findings
 	}
 	switch short := v.Shortfall(); {
+	case short != nil && slices.ContainsFunc(v.proposals(), v.beingForced):
+		findings = append(findings, doctor.NoMajorityYet.On(self, "no lock can be granted or renewed here: %s", short.cause))
 	case short != nil && (v.peers.Linked || v.peers.Alone() || v.Eligible):
 		findings = append(findings, doctor.NoMajority.On(self, "no lock can be granted or renewed here: %s", short.cause))
 	case short != nil:
