@@ -144,6 +144,9 @@ func (t *Tracker) bind(m *Member, p *proto.Position) bool {
 	if m.r.Key != old {
 		m.lastBeats, m.routes, m.pending, t.rosterDirty = lastBeats{}, nil, nil, true
 	}
+	if !bound && m.r.Matters() {
+		t.activate(m)
+	}
 	return bound
 }
 

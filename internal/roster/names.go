@@ -42,6 +42,11 @@ func (r *Runtime) Bind(p *proto.Position, inUse func() bool) bool {
 	case r.Key == proto.Key{}:
 	case !r.yieldsNameTo(p):
 		r.NameShared = r.NameShared || r.Departure == nil && p.Departure == nil && !r.Folded.Heir
+		if r.Departure != nil && p.Departure == nil && !p.Away {
+			// The newcomer must hear of r, to begin an epoch above it. Its neighbours may never have known r.
+			r.namesakeUntil = r.roster.Now.Mono + proto.AwayAfter
+			r.roster.include(r)
+		}
 		return false
 	case inUse() || r.owedHere() || r.keepsLocks():
 		return false

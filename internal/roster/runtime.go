@@ -14,6 +14,8 @@ type Runtime struct {
 	Key proto.Key
 	// NameShared is set if a second live runtime was seen with this name.
 	NameShared bool
+	// namesakeUntil is until when a newcomer is taken to use the name of this departed runtime.
+	namesakeUntil time.Duration
 
 	// These fields give its [Status], and only status.go changes them.
 	//

@@ -60,8 +60,10 @@ func (r *Runtime) MayHoldLeases() bool {
 }
 
 // Matters reports whether our beats name r: it has not departed, still listens for
-// acks, or has leases that a newcomer must not overlook.
-func (r *Runtime) Matters() bool { return r.Departure == nil || r.Heard() || r.MayHoldLeases() }
+// acks, has leases that a newcomer must not overlook, or has a name that one is using.
+func (r *Runtime) Matters() bool {
+	return r.Departure == nil || r.Heard() || r.MayHoldLeases() || r.roster.Now.Mono < r.namesakeUntil
+}
 
 // Add makes a runtime known by its name.
 func (ro *Roster) Add(name string) *Runtime {
