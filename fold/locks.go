@@ -40,3 +40,7 @@ func (s *State) commitVoters(e *proto.Event) {
 		h.Voters = e.Voters
 	}
 }
+
+// DropVoters forgets the voters and any proposal, for a state that moves to another mesh.
+// Like [State.Supersede], it is a change that only a new epoch's checkpoint shows.
+func (s *State) DropVoters() { s.header.Voters, s.header.Proposal = nil, nil }

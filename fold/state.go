@@ -41,7 +41,7 @@ func (s *State) Clone() *State {
 func (s *State) Header() proto.Header { return s.header }
 
 // Supersede records that the state goes on in an epoch that replaces another.
-// It is the one change that no event makes: the new epoch's checkpoint has it.
+// No event makes this change: the new epoch's checkpoint has it.
 func (s *State) Supersede(epoch uint64, heir bool) {
 	s.header.Supersedes, s.header.Heir = epoch, s.header.Heir || heir
 }

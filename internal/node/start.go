@@ -80,6 +80,12 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 	n.peers.Woke()
 	n.peers.Paused = n.config.Paused
 
+	if state := l.own.builder.State(); state != nil && l.own.last.Mesh != n.config.Mesh && state.Header().Voters != nil {
+		// The voters that it had on its own must not replace those of the mesh that it
+		// joins, and those never granted its locks.
+		state.DropVoters()
+		recovery.Rewind = true
+	}
 	continues := l.startOwn()
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(l.replicas)), func(name string) bool {
 		return l.replicas[name].builder.State() == nil

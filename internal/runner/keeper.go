@@ -221,7 +221,8 @@ func (k *keeper) renew(ctx context.Context) error {
 
 // confirm restarts the lease if reply says that the claim is ours alone. A
 // contested claim has a second holder, so its renewal does not count: the contest
-// is won before the lease ends, or the command stops.
+// is won before the lease ends, or the command stops. The renewal of a lock is refused
+// unless most voters confirm it, so a lock needs no further check.
 func (k *keeper) confirm(sent time.Time, reply *proto.ClaimReply) error {
 	switch c := &reply.Claim; c.State {
 	case proto.Held:
@@ -231,13 +232,6 @@ func (k *keeper) confirm(sent time.Time, reply *proto.ClaimReply) error {
 		return fmt.Errorf("it is contested by claim %s", c.Rival)
 	default:
 		return fmt.Errorf("it is %s", c.State)
-	}
-	if c := &reply.Claim; c.Lock {
-		if reply.LockedUntil.IsZero() {
-			return errors.New("most voters have not confirmed it")
-		}
-		// A lock lasts as long as the voters have confirmed, whatever has been written since.
-		sent = sent.Add(min(0, reply.LockedUntil.Sub(c.ExpiresAt)))
 	}
 	k.mu.Lock()
 	k.since = sent

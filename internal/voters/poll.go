@@ -23,8 +23,9 @@ type poll struct {
 	began proto.Now
 	// deadline runs from when the event is stored, and is zero before.
 	deadline time.Duration
-	met      func(proto.Stamp) bool
-	then     func(Result)
+	// met, if set, takes the place of a majority as what the poll waits for.
+	met  func(proto.Stamp) bool
+	then func(Result)
 }
 
 // Result is how a poll ended. Err is set if its event could not be stored.
@@ -35,20 +36,18 @@ type Result struct {
 
 // Poll calls then once most voters have confirmed all that is queued, or the time for
 // that is over. If this runtime's own vote is enough, it does so at once.
-func (v *Voters) Poll(then func(Result)) {
-	v.poll(func(stamp proto.Stamp) bool { return v.Exist() && v.confirmed(stamp) }, then)
-}
+func (v *Voters) Poll(then func(Result)) { v.poll(nil, then) }
 
 func (v *Voters) poll(met func(proto.Stamp) bool, then func(Result)) {
 	p := &poll{stamp: v.journal.LastQueued(), began: v.clock.Now, met: met, then: then}
-	if result, over := v.judge(p); over {
+	if result, over := v.judge(p, v.confirmed()); over {
 		then(result)
 	} else {
 		v.polls = append(v.polls, p)
 	}
 }
 
-func (v *Voters) judge(p *poll) (result Result, over bool) {
+func (v *Voters) judge(p *poll, confirmed proto.Stamp) (result Result, over bool) {
 	now, stored := v.clock.Now, p.stamp <= v.journal.LastStored()
 	if stored && p.deadline == 0 {
 		p.deadline = now.Mono + proto.RoundTimeout
@@ -58,7 +57,7 @@ func (v *Voters) judge(p *poll) (result Result, over bool) {
 		return Result{Err: v.journal.Unstored()}, true
 	case max(now.Mono-p.began.Mono, now.Wall.Sub(p.began.Wall)) >= longestPoll:
 		return Result{}, true
-	case p.met(p.stamp):
+	case p.met == nil && v.Exist() && p.stamp <= confirmed, p.met != nil && p.met(p.stamp):
 		return Result{Confirmed: true}, true
 	}
 	return Result{}, stored && now.Mono >= p.deadline
@@ -69,10 +68,13 @@ func (v *Voters) judge(p *poll) (result Result, over bool) {
 func (v *Voters) Advance() {
 	v.repeat()
 	v.reconsider()
-	polls := v.polls
+	if len(v.polls) == 0 {
+		return
+	}
+	polls, confirmed := v.polls, v.confirmed()
 	v.polls = nil
 	open := slices.DeleteFunc(polls, func(p *poll) bool {
-		result, over := v.judge(p)
+		result, over := v.judge(p, confirmed)
 		if over {
 			v.rounds.Waited = append(v.rounds.Waited, v.clock.Mono-p.began.Mono)
 			p.then(result)

@@ -144,16 +144,26 @@ func (v *Voters) vote(seat *proto.Seat) (vote roster.Vote, valid bool) {
 	return vote, vote.Eligible && vote.Epoch == seat.Epoch
 }
 
-// confirmed reports whether most voters of each deciding set have voted for our event at
-// stamp. A vote counts only if it was cast under the set that is in force here: an earlier
-// one may be from before its voter was given the locks of the set before.
-func (v *Voters) confirmed(stamp proto.Stamp) bool {
-	return !slices.ContainsFunc(v.deciding(), func(set *proto.VoterSet) bool {
-		return !most(set, func(seat *proto.Seat) bool {
-			vote, valid := v.vote(seat)
-			return valid && vote.Stamp >= stamp && vote.Set == v.set.ID()
-		})
-	})
+// confirmed returns the last of our events that most voters of each deciding set have
+// voted for. A vote counts only if it was cast under the set that is in force here: an
+// earlier one may be from before its voter was given the locks of the set before.
+func (v *Voters) confirmed() proto.Stamp {
+	var bySet []proto.Stamp
+	for _, set := range v.deciding() {
+		stamps := make([]proto.Stamp, max(1, len(set.Seats)))
+		for i, seat := range set.Seats {
+			if vote, valid := v.vote(seat); valid && vote.Set == v.set.ID() {
+				stamps[i] = vote.Stamp
+			}
+		}
+		// Most have voted for the lower of the middle stamps, or for a later one.
+		slices.Sort(stamps)
+		bySet = append(bySet, stamps[(len(stamps)-1)/2])
+	}
+	if bySet == nil {
+		return 0
+	}
+	return slices.Min(bySet)
 }
 
 // state says whether a seat's votes can be expected. Just after a start or a wake they

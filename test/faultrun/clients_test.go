@@ -3,6 +3,7 @@ package faultrun
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -26,6 +27,16 @@ const (
 	claimWait      = 500 * time.Millisecond
 	inbox          = "inbox"
 )
+
+var withVoters = flag.Bool("faults.voters", false, "give the mesh three voters, take locks with require majority, and kill jobs")
+
+// lockLevel is what the claims require that must never overlap.
+func lockLevel() proto.Require {
+	if *withVoters {
+		return proto.RequireMajority
+	}
+	return proto.RequireAll
+}
 
 // spellings all overlap each other.
 var spellings = []string{"%s", "%s/api", "./%s/API/main.go", "%s/**/*.go"}
@@ -146,15 +157,25 @@ func (w *worker) conclude(o operation, require proto.Require, reply proto.Reply,
 		c := answer.Claim
 		o.outcome, o.claim, o.fence, o.until = done, c.ID, c.Fence, micros(c.ExpiresAt)
 		o.contested, o.unseenBy = c.State == proto.Contested, answer.UnseenBy
-		h.count(fmt.Sprintf("%s: %s", require, o.verb))
+		if !answer.LockedUntil.IsZero() {
+			o.until = micros(answer.LockedUntil)
+		}
+		kind := string(require)
+		if require == lockLevel() {
+			kind = "lock"
+		}
+		h.count(fmt.Sprintf("%s: %s", kind, o.verb))
 		if o.inviter != "" {
-			h.count(fmt.Sprintf("%s: acquire, by a newcomer", require))
+			h.count(fmt.Sprintf("%s: acquire, by a newcomer", kind))
 		}
 		if o.verb == acquire && len(o.unseenBy) > 0 {
-			h.count(fmt.Sprintf("%s: acquire, unseen by some", require))
+			h.count(fmt.Sprintf("%s: acquire, unseen by some", kind))
 		}
 		if require == proto.RequireAll && (o.contested || o.verb == acquire && len(o.unseenBy) > 0) {
 			w.surprise("a lock is contested, or was granted unseen: %s", o)
+		}
+		if require == proto.RequireMajority && (o.contested || !c.Lock) {
+			w.surprise("a lock is contested, or was granted without the voters: %s", o)
 		}
 	case refusal == nil:
 		o.outcome = unanswered
@@ -168,7 +189,7 @@ func (w *worker) conclude(o operation, require proto.Require, reply proto.Reply,
 		return o
 	}
 	h.record(func() {
-		if require == proto.RequireAll {
+		if require == lockLevel() {
 			h.locks = append(h.locks, o)
 		} else {
 			h.claims = append(h.claims, o)
@@ -179,7 +200,7 @@ func (w *worker) conclude(o operation, require proto.Require, reply proto.Reply,
 
 // visit reads or writes the register that a lock protects.
 func (w *worker) visit(grant operation, require proto.Require, write bool) {
-	if require != proto.RequireAll {
+	if require != lockLevel() {
 		return
 	}
 	w.history.record(func() {

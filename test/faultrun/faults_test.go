@@ -80,6 +80,7 @@ type episode struct {
 type schedule struct {
 	random   *rand.Rand
 	sidecars []*harness.Sidecar
+	faults   []fault
 	deck     []int
 	episodes int
 }
@@ -90,10 +91,10 @@ func (s *schedule) next() episode {
 	s.random.Shuffle(len(spare), func(i, j int) { spare[i], spare[j] = spare[j], spare[i] })
 	for range 1 + s.random.IntN(2) {
 		if len(s.deck) == 0 {
-			s.deck = s.random.Perm(len(faults))
+			s.deck = s.random.Perm(len(s.faults))
 		}
 		n := 1 + s.random.IntN(2)
-		e.blows = append(e.blows, blow{faults[s.deck[0]], spare[:n]})
+		e.blows = append(e.blows, blow{s.faults[s.deck[0]], spare[:n]})
 		s.deck, spare = s.deck[1:], spare[n:]
 	}
 	// Every other episode lasts long enough for members to be away and leases to lapse.

@@ -80,7 +80,7 @@ type conflict struct {
 // read it once all clients have stopped.
 type history struct {
 	mu sync.Mutex
-	// locks were asked with require all, and claims with require linked.
+	// locks were asked with require all or majority, and claims with require linked.
 	locks, claims []operation
 	conflicts     []conflict
 	accesses      []access

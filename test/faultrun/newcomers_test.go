@@ -30,7 +30,7 @@ func (r *run) invite(inviters []*harness.Sidecar) (mend func()) {
 		}
 		s.Start("--join", inviter.InviteVia(link.Address()))
 		var stops []func()
-		for _, require := range []proto.Require{proto.RequireAll, proto.RequireLinked} {
+		for _, require := range []proto.Require{lockLevel(), proto.RequireLinked} {
 			stops = append(stops, r.startClientsOn([]*harness.Sidecar{s}, func(_ context.Context, w *worker) {
 				w.inviter = inviter.Name
 				w.hold(require)

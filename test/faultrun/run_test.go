@@ -32,7 +32,7 @@ const mostEpisodesForLeast = 20
 
 // least is what a history must hold to mean anything.
 var least = map[string]int{
-	"all: acquire": 100, "all: renew": 20, "all: release": 50,
+	"lock: acquire": 100, "lock: renew": 20, "lock: release": 50,
 	"linked: acquire": 100, "linked: renew": 20, "linked: acquire, unseen by some": 5,
 	"messages: accepted":      100,
 	"refused: claim_conflict": 20, "refused: not_active": 5, "refused: not_held": 1,
@@ -44,11 +44,16 @@ func TestFaultRun(t *testing.T) {
 	var sidecars []*harness.Sidecar
 	for _, name := range runtimes {
 		// Restarts then fold from checkpoints, and the checkers can read every event.
-		sidecars = append(sidecars, harness.New(t, name, "--checkpoint-events", "200", "--retain-bytes", "16GiB"))
+		voter := fmt.Sprint("--voter=", *withVoters && slices.Contains(voters, name))
+		sidecars = append(sidecars, harness.New(t, name, "--checkpoint-events", "200", "--retain-bytes", "16GiB", voter))
 	}
 	r := &run{t: t, mesh: harness.Connect(t, harness.Full, sidecars...), history: &history{counts: make(map[string]int)}, began: time.Now()}
 	defer func() { t.Logf("seed %d, %s:%s", *seed, time.Since(r.began).Round(time.Second), r.history.summary()) }()
 
+	if r.faults = faults; *withVoters {
+		r.faults = append(slices.Clone(faults), fault{"a job is killed", (*run).killJob})
+		r.elect()
+	}
 	stopReceivers := r.startClients(1, func(ctx context.Context, w *worker) { w.receive(ctx) })
 	defer stopReceivers()
 	stopWriters := r.startWriters()
@@ -68,6 +73,9 @@ type run struct {
 	clients uint64
 	// newcomers are those of the current episode.
 	newcomers []newcomer
+	faults    []fault
+	// killed names the jobs that were killed for good.
+	killed []string
 }
 
 // startClients has some clients on every sidecar take turns until they are stopped.
@@ -91,7 +99,7 @@ func (r *run) startClientsOn(sidecars []*harness.Sidecar, turn func(context.Cont
 
 func (r *run) startWriters() (stop func()) {
 	stops := []func(){
-		r.startClients(2, func(_ context.Context, w *worker) { w.hold(proto.RequireAll) }),
+		r.startClients(2, func(_ context.Context, w *worker) { w.hold(lockLevel()) }),
 		r.startClients(2, func(_ context.Context, w *worker) { w.hold(proto.RequireLinked) }),
 		r.startClients(1, func(_ context.Context, w *worker) { w.send(runtimes) }),
 	}
@@ -108,13 +116,13 @@ func together(functions []func()) {
 }
 
 func (r *run) inflictFaults() {
-	s := schedule{random: rand.New(rand.NewPCG(*seed, 0)), sidecars: r.mesh.Sidecars}
+	s := schedule{random: rand.New(rand.NewPCG(*seed, 0)), sidecars: r.mesh.Sidecars, faults: r.faults}
 	for time.Since(r.began) < *length || r.lacking() != nil && s.episodes < mostEpisodesForLeast {
 		r.inflict(s.next())
 		for range locksBetweenFaults {
-			before := r.history.counted("all: acquire")
+			before := r.history.counted("lock: acquire")
 			harness.Eventually(r.t, "another lock is granted", func() error {
-				if r.history.counted("all: acquire") == before {
+				if r.history.counted("lock: acquire") == before {
 					return fmt.Errorf("there are still %d", before)
 				}
 				return nil
@@ -139,13 +147,16 @@ func (r *run) inflict(e episode) {
 		r.history.count("fault: " + b.name)
 		time.Sleep(e.step)
 	}
+	if *withVoters {
+		r.probe(e)
+	}
 	for _, mend := range mends {
 		mend()
 	}
 }
 
 func (r *run) lacking() error {
-	for _, f := range faults {
+	for _, f := range r.faults {
 		if r.history.counted("fault: "+f.name) == 0 {
 			return fmt.Errorf("there was no %s", f.name)
 		}
@@ -163,7 +174,8 @@ func (r *run) lacking() error {
 func (r *run) settle() {
 	harness.Eventually(r.t, "no claim is left and no message owed", func() error {
 		for _, s := range r.mesh.Sidecars {
-			if claims := s.State().Claims; len(claims) > 0 {
+			ofKilledJob := func(c proto.Claim) bool { return c.State == proto.Lapsed && slices.Contains(r.killed, c.Runtime) }
+			if claims := slices.DeleteFunc(s.State().Claims, ofKilledJob); len(claims) > 0 {
 				return fmt.Errorf("%s has %+v", s.Name, claims)
 			}
 		}
@@ -190,6 +202,8 @@ func (r *run) check() {
 	h.counts["register: writes taken"], h.counts["register: stale writes turned away"] = taken, turnedAway
 	r.report("fences", violations)
 
+	// The last entries of a killed job may have died with it.
+	surviving := slices.DeleteFunc(slices.Clone(operations), func(o operation) bool { return slices.Contains(r.killed, o.runtime) })
 	var stored *journals
 	for _, s := range r.mesh.Sidecars {
 		stored = newJournals()
@@ -200,7 +214,7 @@ func (r *run) check() {
 				break
 			}
 		}
-		r.report("journals on "+s.Name, checkStored(stored, operations, h.accepted))
+		r.report("journals on "+s.Name, checkStored(stored, surviving, h.accepted))
 	}
 	r.report("linked claims", checkExclusion(h.claims, stored.releasedAt))
 	r.t.Logf("checked %d operations on claims in %s", len(operations), time.Since(began).Round(time.Millisecond))

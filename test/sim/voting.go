@@ -182,7 +182,7 @@ func (t *trial) mendVoters(h *host) {
 		names, t.forcing = append(names, change.Voters...), t.forcing || !change.InForceAt.IsZero()
 	}
 	t.unsound = when(!sound, h.label+" has "+describeVoters(view))
-	switch lost := append(unseated, slices.DeleteFunc(names, func(name string) bool { return !t.lost(name) })...); {
+	switch lost := slices.Concat(unseated, slices.DeleteFunc(names, func(name string) bool { return !t.lost(name) })); {
 	case sound:
 	case view.Reachable:
 		t.ask(p, &proto.VotersSetRequest{Voters: view.Eligible}, ignore)
