@@ -51,7 +51,27 @@ func (e *Event) fields(w *walker) {
 	optional(w, "rf", &e.Refusal, (*Refusal).fields)
 	w.flag("at", &e.Attempt)
 	signed(w, "lk", &e.Locked, unlessEmpty)
-	unlisted(w, "vo", e.Voters)
+	if w.key("vo", e.Voters != nil) {
+		if w.mode == reading {
+			e.Voters = new(VoterSet)
+		}
+		record(w, e.Voters, (*VoterSet).fields)
+	}
+}
+
+func (s *VoterSet) fields(w *walker) {
+	if w.key("id", true) {
+		record(w, &s.Proposed, (*SetID).fields)
+	}
+	records(w, "se", &s.Seats, (*Seat).fields, unlessEmpty)
+	w.texts("pr", &s.Protect, unlessEmpty)
+	w.texts("lo", &s.Lost, unlessEmpty)
+}
+
+func (s *Seat) fields(w *walker) {
+	text(w, "r", &s.Runtime, always)
+	w.bytes("k", s.Key[:])
+	unsigned(w, "e", &s.Epoch, always)
 }
 
 func (r *Refusal) fields(w *walker) {
