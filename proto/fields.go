@@ -51,12 +51,7 @@ func (e *Event) fields(w *walker) {
 	optional(w, "rf", &e.Refusal, (*Refusal).fields)
 	w.flag("at", &e.Attempt)
 	signed(w, "lk", &e.Locked, unlessEmpty)
-	if w.key("vo", e.Voters != nil) {
-		if w.mode == reading {
-			e.Voters = new(VoterSet)
-		}
-		record(w, e.Voters, (*VoterSet).fields)
-	}
+	optional(w, "vo", &e.Voters, (*VoterSet).fields)
 }
 
 func (s *VoterSet) fields(w *walker) {

@@ -27,7 +27,14 @@ func describeEvent(e *proto.LogEvent) string {
 	add("%s", e.Session)
 	add("on %s", e.Branch)
 	add("%s", e.Peer)
-	add("%s", few(e.Paths))
+	if add("%s", strings.Join(e.Voters, ", ")); e.Kind == proto.VotersProposed || e.Kind == proto.VotersSettled {
+		add("protecting %s", few(e.Paths))
+	} else {
+		add("%s", few(e.Paths))
+	}
+	if !e.LockedUntil.IsZero() {
+		add("locked until %s", e.LockedUntil.Local().Format(time.TimeOnly))
+	}
 	if e.Kind == proto.ClaimRefused {
 		add("(%s)", describeRefusal(e))
 	} else {

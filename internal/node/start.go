@@ -34,7 +34,8 @@ type Recovery struct {
 	Rewind bool
 	Epoch  uint64
 	// LostReplica says that entries of another journal were lost in this epoch. A voter
-	// then begins a new one, which voids its seat.
+	// then rewinds too, which voids its seat. Keeping its claims would be wrong if the
+	// damage came with a restored or copied directory, which the new epoch then hides.
 	LostReplica bool
 }
 
@@ -107,9 +108,9 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 	}
 	n.peers.Joining = n.config.Unjoined || n.config.Ephemeral && !n.peers.Alone()
 	n.rounds.Announce()
-	if recovery.Rewind {
+	if recovery.Rewind || recovery.LostReplica && n.config.Voting.Eligible {
 		n.rewind(recovery.Epoch)
-	} else if !continues || recovery.LostReplica && n.config.Voting.Eligible {
+	} else if !continues {
 		n.beginEpoch(recovery.Epoch, false)
 	}
 	n.voters.Withdraw(proto.Stopping())

@@ -290,7 +290,7 @@ func (s *Sidecar) load(ctx context.Context, found journal.Recovery) (*node.Node,
 		s.log.Warn().Msg("the last stop may have lost entries, so a new epoch begins and this runtime's claims end as rewound")
 	}
 	if found.LostReplica && s.cfg.Voter {
-		s.log.Warn().Msg("entries of other runtimes were lost here, so a new epoch begins; if this runtime is a voter, `meshd voters set` seats it again")
+		s.log.Warn().Msg("entries of other runtimes were lost here, so a new epoch begins and its claims end as rewound; if this runtime is a voter, `meshd voters set` seats it again")
 	}
 	return loader.Start(s.clock.now(), node.Recovery{Roster: &roster, Rewind: found.NewEpoch, Epoch: found.Epoch, LostReplica: found.LostReplica}), nil
 }
