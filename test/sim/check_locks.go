@@ -167,7 +167,7 @@ func (w *world) noteLostChange(h *host, lost []*proto.Sealed) {
 
 func (w *world) countVoters(p *process, e *proto.Event) {
 	if e.Kind == proto.VotersProposed {
-		w.ledger.seats = append(w.ledger.seats, e.Voters.Seats...)
+		w.ledger.seats, w.ledger.proposals[p.name] = append(w.ledger.seats, e.Voters.Seats...), e.Voters
 	}
 	if e.Kind == proto.VotersSettled && e.Voters.ID().By == p.name {
 		w.count(votersChanged, w.ledger.settled > 0)

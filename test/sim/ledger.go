@@ -39,6 +39,8 @@ type ledger struct {
 	// locks holds the leases that were granted as locks, and seats all that were ever proposed.
 	locks []*lease
 	seats []*proto.Seat
+	// proposals holds the latest set that each runtime proposed.
+	proposals map[string]*proto.VoterSet
 	// settled counts the changes of voters.
 	settled int
 	// voterRestored is set once a voter may have lost what it knew, and kept its seat.
@@ -55,7 +57,7 @@ func newLedger() ledger {
 		records: map[proto.Hash]*record{}, leases: map[claimKey]*lease{}, received: map[string]bool{},
 		sent: map[string]*record{}, departures: map[string]proto.Mark{}, digests: map[proto.Hash]string{},
 		returned: map[string]bool{}, lossy: map[string]bool{}, forgotten: map[string]bool{},
-		formerDisks: map[string][]*disk{}, beats: map[beatID]*record{},
+		formerDisks: map[string][]*disk{}, beats: map[beatID]*record{}, proposals: map[string]*proto.VoterSet{},
 	}
 }
 

@@ -180,10 +180,18 @@ func (t *trial) mendVoters(h *host) {
 	}
 	for _, change := range view.Changes {
 		names, t.forcing = append(names, change.Voters...), t.forcing || !change.InForceAt.IsZero()
+		for _, seat := range cmp.Or(t.ledger.proposals[change.By], &proto.VoterSet{}).Seats {
+			if slices.Contains(change.Voters, seat.Runtime) && !t.seated(seat) && slices.Contains(view.Eligible, seat.Runtime) {
+				unseated = append(unseated, seat.Runtime)
+			}
+		}
 	}
 	t.unsound = when(!sound, h.label+" has "+describeVoters(view))
 	switch lost := slices.Concat(unseated, slices.DeleteFunc(names, func(name string) bool { return !t.lost(name) })); {
 	case sound:
+	case len(view.Voters)+len(view.Changes) == 0 && t.lostAll():
+		t.forgetMissed(p)
+		fallthrough
 	case view.Reachable:
 		t.ask(p, &proto.VotersSetRequest{Voters: view.Eligible}, ignore)
 	case t.forcing:
@@ -208,11 +216,19 @@ func (p *process) asks(subjects ...string) bool {
 
 // lost reports whether none of the seats that a name ever had can vote again.
 func (t *trial) lost(name string) bool {
-	return !slices.ContainsFunc(t.ledger.seats, func(seat *proto.Seat) bool {
-		return seat.Runtime == name && slices.ContainsFunc(t.present(), func(h *host) bool {
-			return h.signer.Key() == seat.Key && h.disk.streams[name].mark().Epoch == seat.Epoch
-		})
+	return !slices.ContainsFunc(t.ledger.seats, func(seat *proto.Seat) bool { return seat.Runtime == name && t.seated(seat) })
+}
+
+// seated reports whether a host that is not gone still has a seat's key and epoch.
+func (t *trial) seated(seat *proto.Seat) bool {
+	return slices.ContainsFunc(t.present(), func(h *host) bool {
+		return h.signer.Key() == seat.Key && h.disk.streams[seat.Runtime].mark().Epoch == seat.Epoch
 	})
+}
+
+// lostAll reports whether every runtime that knew of voters is gone, so that a first set is needed again.
+func (t *trial) lostAll() bool {
+	return !slices.ContainsFunc(t.present(), func(h *host) bool { return t.head(h, h.name).state().voters != nil })
 }
 
 // sitOut lets healing take d longer, a bounded number of times.
