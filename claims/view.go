@@ -41,7 +41,7 @@ func (r Reader) Show(runtime string, record *proto.ClaimRecord) proto.Claim {
 	out := proto.Claim{
 		ID: record.ID, Runtime: runtime, Session: terms.Session, Paths: terms.Paths, Mode: terms.Mode,
 		State: proto.Held, Fence: record.Fence, TTL: proto.Duration(record.TTL), ExpiresAt: record.Expires().Time(),
-		Note: terms.Note, RequestID: terms.RequestID, Lock: record.Locked != 0,
+		Note: terms.Note, RequestID: terms.RequestID, Lock: record.Locked != 0, BrokenBy: record.BrokenBy,
 	}
 	switch c := r.Table.Get(runtime, record.ID); {
 	case record.End != nil:

@@ -115,11 +115,12 @@ func (t *Table) HoldsWhole(w Want) bool {
 	return false
 }
 
-// contains reports whether c is held by w's session, and keeps out all that w would.
+// contains reports whether c is held by w's session, and keeps out all that w would. A
+// broken claim does not count, or its holder could keep the paths part by part.
 func (c *Claim) contains(w Want, work *meter) bool {
 	uncovered := func(part Scope) bool {
 		return !slices.ContainsFunc(c.scopes, func(whole Scope) bool { return whole.covers(part, work) })
 	}
-	return c.owner() == w.owner && c.Held() && (c.Terms.Mode == proto.Exclusive || c.Terms.Mode == w.mode) &&
+	return c.owner() == w.owner && c.Held() && c.BrokenBy == "" && (c.Terms.Mode == proto.Exclusive || c.Terms.Mode == w.mode) &&
 		!slices.ContainsFunc(w.scopes, uncovered)
 }

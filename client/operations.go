@@ -24,6 +24,11 @@ func (c *Client) Release(ctx context.Context, req proto.ReleaseRequest) (*proto.
 	return as[*proto.ClaimReply](c.Do(ctx, &req))
 }
 
+// Break stops the renewals of any member's claim, or ends it, once that reaches its runtime.
+func (c *Client) Break(ctx context.Context, req proto.BreakRequest) (*proto.ClaimReply, error) {
+	return as[*proto.ClaimReply](c.Do(ctx, &req))
+}
+
 // Get reads a claim, whoever owns it, also if it has recently ended.
 func (c *Client) Get(ctx context.Context, req proto.GetRequest) (*proto.GetReply, error) {
 	return as[*proto.GetReply](c.Do(ctx, &req))

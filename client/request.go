@@ -142,7 +142,7 @@ func fieldNotUTF8(req proto.Request) string {
 
 func newReply(req proto.Request) proto.Reply {
 	switch req.(type) {
-	case *proto.ClaimRequest, *proto.RenewRequest, *proto.ReleaseRequest:
+	case *proto.ClaimRequest, *proto.RenewRequest, *proto.ReleaseRequest, *proto.BreakRequest:
 		return new(proto.ClaimReply)
 	case *proto.GetRequest:
 		return new(proto.GetReply)

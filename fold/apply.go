@@ -32,7 +32,7 @@ func (s *State) Apply(e *proto.Event) Change {
 		if e.ID != "" && e.Terms != nil && s.Claim(e.ID) == nil {
 			change.Claim = &proto.ClaimRecord{ID: e.ID, Stamp: e.Stamp, Terms: e.Terms, At: e.At, TTL: e.TTL}
 		}
-	case proto.ClaimRenewed, proto.ClaimHeld, proto.ClaimReleased:
+	case proto.ClaimRenewed, proto.ClaimHeld, proto.ClaimBroken, proto.ClaimReleased:
 		if live := s.claims.get(e.ID); live != nil {
 			change.Claim = advance(*live, e)
 		}
@@ -80,6 +80,8 @@ func advance(c proto.ClaimRecord, e *proto.Event) *proto.ClaimRecord {
 			c.Fence, c.UnseenBy, c.Until = e.Stamp, e.UnseenBy, c.Expires()
 		}
 		c.Seen = e.Seen
+	case proto.ClaimBroken:
+		c.BrokenBy = e.By
 	default:
 		c.End = &proto.ClaimEnd{Stamp: e.Stamp, At: e.At, Reason: e.Reason, Rival: e.Rival}
 	}

@@ -73,6 +73,8 @@ type ClaimRecord struct {
 	// that most voters confirmed. The digest leaves both out, as the first release lacks them.
 	Reserve Stamp  `msgpack:"rs,omitempty"`
 	Locked  Micros `msgpack:"lk,omitempty"`
+	// BrokenBy is the address of whoever has stopped its renewals. The digest leaves that out too.
+	BrokenBy string `msgpack:"bk,omitempty"`
 }
 
 // ClaimEnd says how a claim ended.
@@ -95,7 +97,7 @@ func (c *ClaimRecord) Lock() bool { return c.Reserve != 0 || c.Locked != 0 }
 
 // Weight is an upper bound on the record's encoded size.
 func (c *ClaimRecord) Weight() int {
-	return recordOverhead + c.Terms.weight() + textWeight(c.Renewals) + textWeight(c.UnseenBy)
+	return recordOverhead + len(c.BrokenBy) + c.Terms.weight() + textWeight(c.Renewals) + textWeight(c.UnseenBy)
 }
 
 // SessionRecord is an open session.

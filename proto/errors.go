@@ -24,6 +24,9 @@ const (
 	UpgradeNeeded  Code = "upgrade_needed"
 )
 
+// Broken refuses to renew a claim that somebody has broken.
+const Broken Code = "broken"
+
 // Stale refuses `meshd claim --fresh`: the checkout lacks changes to the paths.
 const Stale Code = "stale"
 
@@ -57,7 +60,7 @@ func (c Code) Status() int {
 		return 403
 	case NotFound:
 		return 404
-	case ClaimConflict, NotHeld, MeshMismatch, NameTaken, ProtocolMismatch, IdentityConflict, UpgradeNeeded, Stale:
+	case ClaimConflict, NotHeld, MeshMismatch, NameTaken, ProtocolMismatch, IdentityConflict, UpgradeNeeded, Stale, Broken:
 		return 409
 	case TooLarge:
 		return 413

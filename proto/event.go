@@ -14,6 +14,7 @@ const (
 	ClaimRenewed  Kind = "claim_renewed"  // ID, Session, TTL (none keeps the expiry), Note, RequestID, Attempt
 	ClaimHeld     Kind = "claim_held"     // ID, Session, Seen, UnseenBy, Locked
 	ClaimReleased Kind = "claim_released" // ID, Session, Reason, Rival, By
+	ClaimBroken   Kind = "claim_broken"   // ID, Session, By, Note
 	// ClaimRefused changes no state. Without Terms it counts refusals that were too many to list.
 	ClaimRefused Kind = "claim_refused" // Terms, Refusal
 
@@ -44,7 +45,7 @@ const (
 )
 
 var kinds = []Kind{
-	ClaimAcquired, ClaimRenewed, ClaimHeld, ClaimReleased, ClaimRefused, SessionOpened, SessionClosed, LinksPaused, LinksResumed,
+	ClaimAcquired, ClaimRenewed, ClaimHeld, ClaimReleased, ClaimBroken, ClaimRefused, SessionOpened, SessionClosed, LinksPaused, LinksResumed,
 	MessageSent, MessageAcked, MessageDelivered, MessageReturned, NoticeDropped, AckDropped,
 	RuntimeStarted, RuntimeLeft, RuntimeForgotten, WorkReported, WorkEnded,
 	VotersProposed, VotersWithdrawn, VotersSettled,
@@ -77,7 +78,7 @@ type Event struct {
 	Letter    *Letter       `msgpack:"le,omitempty"`
 	Runtime   string        `msgpack:"ru,omitempty"`
 	Mark      *Mark         `msgpack:"ma,omitempty"`
-	// By is the session that forced the release of another's claim.
+	// By is the session that forced the release of another's claim, or the address of one that broke it.
 	By string `msgpack:"by,omitempty"`
 	// Worker is set if a session was opened, or opened again, by a touch.
 	Worker  *Worker  `msgpack:"wo,omitempty"`
@@ -110,6 +111,8 @@ type Letter struct {
 	Body      string  `msgpack:"bo"`
 	RequestID string  `msgpack:"rq,omitempty"`
 	Notice    *Notice `msgpack:"nt,omitempty"`
+	// Break is left out of the digest, as the first release lacks it.
+	Break *Break `msgpack:"bk,omitempty"`
 }
 
 // Notice marks a message that the sidecar itself sends to one of its sessions.
@@ -149,6 +152,7 @@ const (
 	ReasonWithdrawn     Reason = "withdrawn"
 	ReasonSessionClosed Reason = "session_closed"
 	ReasonRewound       Reason = "rewound"
+	ReasonBroken        Reason = "broken"
 )
 
 // ReasonReturning marks the start of a runtime that left. A start without it
@@ -161,7 +165,7 @@ const recordOverhead = 384
 
 // Weight is an upper bound on the event's encoded size.
 func (e *Event) Weight() int {
-	return recordOverhead + len(e.Note) + len(e.RequestID) + textWeight(e.UnseenBy) + e.Terms.weight() + e.Letter.Weight() + e.Worker.weight() + e.Work.Weight() + e.Refusal.weight() + e.Voters.weight()
+	return recordOverhead + len(e.Note) + len(e.By) + len(e.RequestID) + textWeight(e.UnseenBy) + e.Terms.weight() + e.Letter.Weight() + e.Worker.weight() + e.Work.Weight() + e.Refusal.weight() + e.Voters.weight()
 }
 
 func (t *Terms) weight() int {
@@ -179,7 +183,7 @@ func (l *Letter) Weight() int {
 	case l.Notice != nil:
 		return len(l.Body) + recordOverhead
 	}
-	return len(l.Body) + len(l.RequestID)
+	return len(l.Body) + len(l.RequestID) + l.Break.weight()
 }
 
 func textWeight(texts []string) (n int) {

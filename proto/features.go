@@ -14,9 +14,11 @@ const (
 	FeatureShortWaits
 	// FeatureLocks: it can vote, and claims protected scopes only as locks.
 	FeatureLocks
+	// FeatureBreak: it acts on a [Break].
+	FeatureBreak
 
 	// KnownFeatures is what this release understands.
-	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits | FeatureLocks
+	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits | FeatureLocks | FeatureBreak
 )
 
 // Has reports whether f includes all of wanted.

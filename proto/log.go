@@ -35,7 +35,7 @@ type LogEvent struct {
 	Notice    *Notice  `json:"notice,omitempty"`
 	// Peer is the runtime that was forgotten, or whose message was acknowledged.
 	Peer string `json:"peer,omitempty"`
-	// By is the session that forced the release of another's claim.
+	// By is the session that forced the release of another's claim, or the address of one that broke it.
 	By string `json:"by,omitempty"`
 	// Host, Branch and Task describe the worker in a session that was touched. A report has Branch too.
 	Host   string `json:"host,omitempty"`

@@ -38,6 +38,8 @@ type Claim struct {
 	// Rival is the id of the claim that this one is contested by or lost to.
 	Rival      string    `json:"rival,omitempty"`
 	ReleasedAt time.Time `json:"released_at,omitzero"`
+	// BrokenBy is the address of whoever has stopped its renewals.
+	BrokenBy string `json:"broken_by,omitempty"`
 	// Lock says that most voters granted it.
 	Lock bool `json:"lock,omitempty"`
 }

@@ -5,6 +5,7 @@ const (
 	SubjectClaim        = "mesh.claim"
 	SubjectRenew        = "mesh.renew"
 	SubjectRelease      = "mesh.release"
+	SubjectBreak        = "mesh.break"
 	SubjectGet          = "mesh.get"
 	SubjectCheck        = "mesh.check"
 	SubjectState        = "mesh.state"

@@ -22,6 +22,9 @@ func claimState(c *proto.Claim) string {
 	if c.Reason != "" && c.Reason != proto.ReasonReleased {
 		return fmt.Sprintf("%s (%s)", c.State, c.Reason)
 	}
+	if c.BrokenBy != "" {
+		return fmt.Sprintf("%s (broken)", c.State)
+	}
 	return string(c.State)
 }
 

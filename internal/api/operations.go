@@ -20,6 +20,8 @@ var operations = sync.OnceValue(func() []*operation {
 			"Restart a claim's lease."),
 		define[proto.ReleaseRequest, *proto.ClaimReply](write, "/claims/release",
 			"End a claim or cancel a waiter, by its id or by session and request_id."),
+		define[proto.BreakRequest, *proto.ClaimReply](write, "/claims/break",
+			"Stop the renewals of any member's claim, or with now end it, and tell its holder why."),
 		define[proto.GetRequest, *proto.GetReply](read, "/claims/get",
 			"Read one claim, whoever owns it, also if it has recently ended."),
 		define[proto.CheckRequest, *proto.CheckReply](read, "/claims/check",

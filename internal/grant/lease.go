@@ -12,7 +12,7 @@ import (
 )
 
 // ending says why a claim ends. Rival is the claim that it lost to, and by is the
-// other session that forced its release.
+// other session that forced its release or broke it.
 type ending struct {
 	reason proto.Reason
 	rival  *claims.Claim
@@ -26,7 +26,7 @@ func (g *Grants) Expire() {
 		if at > g.clock.Mono {
 			return
 		}
-		g.end(c, ending{reason: proto.ReasonExpired})
+		g.end(c, expiry(c))
 	}
 }
 
@@ -70,7 +70,7 @@ func (g *Grants) RenewSession(session string) (renewed int) {
 	const always, atMost = 256, 4096
 	for _, c := range g.OfSession(session) {
 		due := renewed < always || renewed < atMost && g.clock.Mono-c.Leased() >= c.TTL/10
-		if !c.Held() || !due || g.locks.mayRenew(c, proto.RequireLocal, c.TTL) != nil {
+		if !c.Held() || !due || c.BrokenBy != "" || g.locks.mayRenew(c, proto.RequireLocal, c.TTL) != nil {
 			continue
 		}
 		if renewed++; c.Lock() {
@@ -110,6 +110,8 @@ func (g *Grants) tellOfEnd(c *claims.Claim, why ending) {
 	case why.rival != nil:
 		notice.Rival, notice.RivalClaim = owner(why.rival).String(), why.rival.ID
 		cause = notice.Rival + " was granted the same paths out of sight, and ranks higher"
+	case why.reason == proto.ReasonBroken:
+		cause = why.by + " asked for that"
 	case why.by != "":
 		cause = proto.Address{Runtime: g.peers.Self, Session: why.by}.String() + " forced that"
 	case why.reason == proto.ReasonRewound:
@@ -158,6 +160,10 @@ func (g *Grants) Renew(call *answer.Call, req *proto.RenewRequest) *proto.Error 
 
 // renew writes a renewal. Unless it is a lock's, it stands whoever confirms it.
 func (g *Grants) renew(call *answer.Call, c *claims.Claim, renewal *proto.Event, require proto.Require) *proto.Error {
+	if c.BrokenBy != "" {
+		call.RefuseWhenStored(errBroken(c))
+		return nil
+	}
 	if err := g.locks.mayRenew(c, require, renewal.TTL); err != nil {
 		return err
 	}

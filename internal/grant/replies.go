@@ -175,7 +175,7 @@ func (g *Grants) errNotOurs(id string) *proto.Error {
 		return ErrNoClaim(id)
 	}
 	holder := proto.Address{Runtime: runtime, Session: foreign.Terms.Session}
-	next := "ask the holder with `meshd send " + holder.String() + "`, or wait for the claim to end"
+	next := "ask the holder with `meshd send " + holder.String() + "`, wait for the claim to end, or stop its renewals with `meshd break`"
 	if g.peers.Get(runtime).Departure != nil {
 		next = "that runtime has departed, so wait for the claim to lapse"
 	}

@@ -21,6 +21,8 @@ import (
 type Post struct {
 	// State returns what readers see of a runtime's journal, or nil.
 	State func(runtime string) *fold.State
+	// Break, if set, is called for each break that is owed to a session here, and again after a start.
+	Break func(by proto.Address, b *proto.Break)
 	// Deliveries collects those of the current step.
 	Deliveries []Delivery
 	// Stopping ends further deliveries.
@@ -98,6 +100,9 @@ func (p *Post) Replaced(runtime string, old *fold.State) {
 // sync brings the inbox up to one message of a runtime's stored state.
 func (p *Post) sync(runtime, id string) {
 	if session, added := p.inbox.Sync(runtime, id, p.State(runtime), p.journal.Stored); added {
+		if l := p.State(runtime).Message(id).Letter; l.Break != nil && p.Break != nil {
+			p.Break(proto.Address{Runtime: runtime, Session: l.From}, l.Break)
+		}
 		p.deliverSoon(session)
 	}
 }

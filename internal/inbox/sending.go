@@ -24,11 +24,10 @@ func (p *Post) Send(call *answer.Call, req *proto.SendRequest) *proto.Error {
 			to.Runtime = p.peers.Self
 		}
 		letter := &proto.Letter{From: req.Session, To: to, Body: req.Body, RequestID: req.RequestID}
-		if err := p.admit(letter, req.Require); err != nil {
+		var err *proto.Error
+		if messageID, err = p.Accept(letter, req.Require); err != nil {
 			return err
 		}
-		p.rounds.Rejoin()
-		messageID = p.post(letter)
 	}
 	message := Message{MessageRecord: p.journal.Queued.Message(messageID), Runtime: p.peers.Self}
 	p.rounds.ReplyAfter(call, message.Stamp, round.LevelOf(req.Require), func(o round.Outcome) proto.Reply {
@@ -42,6 +41,15 @@ func (p *Post) Send(call *answer.Call, req *proto.SendRequest) *proto.Error {
 		return reply
 	})
 	return nil
+}
+
+// Accept queues a message, and returns its id.
+func (p *Post) Accept(letter *proto.Letter, require proto.Require) (string, *proto.Error) {
+	if err := p.admit(letter, require); err != nil {
+		return "", err
+	}
+	p.rounds.Rejoin()
+	return p.post(letter), nil
 }
 
 func (p *Post) admit(letter *proto.Letter, require proto.Require) *proto.Error {

@@ -91,6 +91,7 @@ func newNode(config Config, now proto.Now) *Node {
 	n.grants, n.post = grant.New(n.rounds, n.voters), inbox.NewPost(n.rounds)
 
 	n.grants.Notify, n.grants.FindForeign, n.post.State = n.post.Notify, n.findForeign, n.state
+	n.post.Break = n.grants.Break
 	n.peers.HasLeases, n.peers.Owed, n.tracker.Contradicts = n.hasLeases, n.post.Owed, n.revives
 	n.peers.HasLocks, n.peers.ChangesVoters = n.hasLocks, n.voters.Needs
 	return n

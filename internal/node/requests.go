@@ -41,6 +41,8 @@ func (n *Node) dispatch(call *answer.Call, body proto.Request) *proto.Error {
 		return n.grants.Renew(call, req)
 	case *proto.ReleaseRequest:
 		return n.grants.Release(call, req)
+	case *proto.BreakRequest:
+		return n.breakClaim(call, req)
 	case *proto.SessionOpenRequest:
 		return n.post.OpenSession(call, req)
 	case *proto.TouchRequest:

@@ -22,6 +22,8 @@ func fieldHelp(name string) string {
 		"note":       "What the work is. Those who are refused the paths read it.",
 		"request_id": "Any text that names this request. Repeating it writes nothing more.",
 		"claim":      "A claim's id.",
+		"reason":     "Why, for the holder and the log.",
+		"now":        "End the claim at once, although its holder may still be at work.",
 		"force":      "End the claim although it is another session's on this runtime. Its holder is told who did.",
 		"host":       "The program that the worker runs in, such as claude or codex.",
 		"branch":     "The git branch that the worker is on.",

@@ -11,12 +11,13 @@ import (
 
 // The checks that are made in more than one place.
 const (
-	promise1 = "promise 1, equal marks give equal states"
-	promise2 = "promise 2, an uncontested claim excludes those who confirmed it"
-	promise3 = "promise 3, claims that all confirmed never overlap, and their fences rise"
-	promise4 = "promise 4, a claim that ended counts for nothing"
-	promise5 = "promise 5, entries are folded everywhere, once and in order"
-	promise6 = "promise 6, a message is delivered or stays pending"
+	promise1     = "promise 1, equal marks give equal states"
+	promise2     = "promise 2, an uncontested claim excludes those who confirmed it"
+	promise3     = "promise 3, claims that all confirmed never overlap, and their fences rise"
+	promise4     = "promise 4, a claim that ended counts for nothing"
+	promise5     = "promise 5, entries are folded everywhere, once and in order"
+	promise6     = "promise 6, a message is delivered or stays pending"
+	promiseBreak = "a broken claim is not renewed"
 
 	leaseHonoured = "a lease that is known, or announced, is honoured"
 	joinedFirst   = "a runtime that nobody waits for grants nothing"
@@ -29,6 +30,7 @@ const (
 // checkEntry checks an entry that p has just stored in its own journal.
 func (w *world) checkEntry(p *process, r *record) {
 	w.checkMessages(p, r)
+	w.checkBreaks(p, r)
 	w.noteReturn(p, r)
 	if r.book.left {
 		w.ledger.depart(p.name, r.Mark())

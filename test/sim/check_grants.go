@@ -39,6 +39,10 @@ func (w *world) witnesses(p *process, l *lease) []*host {
 			w.ledger.departedAt(h.name, head.Mark()) || slices.Contains(l.unseen, h.name) {
 			continue
 		}
+		if p.foldedBefore(h.name, l.decided+1).Key != head.Key {
+			// An heir took the name at that very time, and the round may have been the heir's to confirm.
+			continue
+		}
 		if l.grantWrite.arrived[h] == 0 {
 			w.fail(storedFirst, "%s is granted %s as if %s had its entry %v", p.label, l.id, h.label, l.grantWrite.Mark())
 		}

@@ -111,6 +111,10 @@ func (t *trial) renew(p *process) {
 }
 
 func (t *trial) release(p *process) {
+	if t.chance(0.15) {
+		t.ask(p, &proto.BreakRequest{Claim: t.someClaim(p, pick(t.world, t.hosts...).name), Session: t.session(), Reason: "why", Now: t.chance(0.3)}, ignore)
+		return
+	}
 	if t.chance(0.2) {
 		t.ask(p, &proto.SessionCloseRequest{Session: t.session()}, ignore)
 		return

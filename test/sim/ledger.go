@@ -94,6 +94,8 @@ type claim struct {
 	// unseen are the members that were missing from its grant, and unanimous says that none was.
 	unseen    []string
 	unanimous bool
+	// broken says that its renewals have been stopped.
+	broken bool
 }
 
 type message struct {
@@ -161,7 +163,7 @@ func bookOf(entries []*proto.Sealed) *book {
 	b.voters = entries[0].Part.Header.Voters
 	for _, e := range entries {
 		for _, c := range e.Part.Claims {
-			held := claim{terms: c.Terms, at: c.At, ttl: c.TTL, fence: c.Fence, locked: c.Locked}
+			held := claim{terms: c.Terms, at: c.At, ttl: c.TTL, fence: c.Fence, locked: c.Locked, broken: c.BrokenBy != ""}
 			if c.Fence != 0 {
 				held.grantedAt, held.grantedTTL, held.unanimous = c.At, min(c.TTL, c.Until.Sub(c.At)), len(c.UnseenBy) == 0
 				held.unseen = c.UnseenBy
@@ -197,6 +199,9 @@ func (b book) with(events []*proto.Event) book {
 				c.unseen = e.UnseenBy
 			}
 			c.locked = e.Locked
+			b.claims[e.ID] = c
+		case proto.ClaimBroken:
+			c.broken = true
 			b.claims[e.ID] = c
 		case proto.ClaimReleased:
 			delete(b.claims, e.ID)
