@@ -1,6 +1,9 @@
 package proto
 
-import "time"
+import (
+	"regexp"
+	"time"
+)
 
 const (
 	// MaxWorkerBytes bounds each field of a [Worker].
@@ -12,6 +15,11 @@ const (
 
 // RunSessionMark is in the name of each session that `meshd run` makes.
 const RunSessionMark = "-run-"
+
+var runSuffixes = regexp.MustCompile(`(` + RunSessionMark + `[a-z2-7]{8})+$`)
+
+// Starter returns the session that started the `meshd run` which made a session. Any other is its own.
+func Starter(session string) string { return runSuffixes.ReplaceAllString(session, "") }
 
 // Worker describes whoever works in a session.
 type Worker struct {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/meshd/meshd/claims"
@@ -71,14 +72,15 @@ func (f *filter) wants(e *proto.LogEvent) bool {
 	return f.since <= at && at < f.until && (len(f.kinds) == 0 || slices.Contains(f.kinds, string(e.Kind))) && f.involves(e)
 }
 
-// involves reports whether the session acted in an event, or was acted on.
+// involves reports whether the session, or a run of it, acted in an event, or was acted on.
 func (f *filter) involves(e *proto.LogEvent) bool {
 	return f.who.Session == "" || slices.ContainsFunc(append([]string{e.Session, e.By, e.To}, e.InTheWay...), func(name string) bool {
 		a, _ := proto.ParseAddress(name)
 		if a.Runtime == "" {
 			a.Runtime = e.Runtime
 		}
-		return a.Session == f.who.Session && (f.who.Runtime == "" || a.Runtime == f.who.Runtime)
+		named := a.Session == f.who.Session || strings.HasPrefix(a.Session, f.who.Session) && proto.Starter(a.Session) == f.who.Session
+		return named && (f.who.Runtime == "" || a.Runtime == f.who.Runtime)
 	})
 }
 

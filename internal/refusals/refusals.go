@@ -114,7 +114,8 @@ func fitting(paths []string) []string {
 // Add takes a refusal, and reports whether it is new. A repeat is due only later.
 func (l *Log) Add(e *proto.Event, now time.Time) (isNew bool) {
 	added := &entry{terms: e.Terms, refusal: *e.Refusal}
-	added.key = strings.Join(slices.Concat([]string{e.Terms.Session, string(e.Refusal.Code)}, e.Refusal.InTheWay, e.Terms.Paths), "\x00")
+	// Each `meshd run` has a new session, so a script that tries again and again would crowd out all others.
+	added.key = strings.Join(slices.Concat([]string{proto.Starter(e.Terms.Session), string(e.Refusal.Code)}, e.Refusal.InTheWay, e.Terms.Paths), "\x00")
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	find := func() int { return slices.IndexFunc(l.entries, func(old *entry) bool { return old.key == added.key }) }

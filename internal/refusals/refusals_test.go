@@ -85,3 +85,15 @@ func TestAMistakeIsNoRefusal(t *testing.T) {
 		}
 	}
 }
+
+func TestTheRunsOfOneSessionRepeatEachOther(t *testing.T) {
+	l := New()
+	for i, session := range []string{"job-run-abcdefgh", "job-run-1", "job-run-2", "other-run-abcdefgh"} {
+		if !l.Add(refused(session, "src"), dawn) {
+			t.Errorf("refusal %d, of %s, is merged", i, session)
+		}
+	}
+	if l.Add(refused("job-run-234567yz", "src"), dawn) {
+		t.Error("a second run is no repeat")
+	}
+}
