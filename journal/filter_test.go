@@ -179,3 +179,35 @@ func TestALongSearchThatMeetsDamageSaysSo(t *testing.T) {
 		t.Fatalf("the answer lacks %v", page.Incomplete)
 	}
 }
+
+// told returns a journal with an entry for each event.
+func told(t *testing.T, events ...*proto.Event) *rig {
+	r := newRig(t, Buffered).start()
+	w := r.begin(newWriter(self, epoch))
+	for i, event := range events {
+		event.Stamp = storyBegins + proto.Stamp(i)
+		event.At = proto.Micros(event.Stamp)
+		w.seal(proto.Entry{Events: []*proto.Event{event}})
+	}
+	r.add(w.entries[1:])
+	return r
+}
+
+func TestASessionsLogSaysWhatBecameOfItsMessages(t *testing.T) {
+	t.Parallel()
+	sent := func(id, from, to string) *proto.Event {
+		return &proto.Event{Kind: proto.MessageSent, ID: id, Letter: &proto.Letter{From: from, To: proto.Address{Runtime: other, Session: to}}}
+	}
+	r := told(t, sent("m-1", "writer", "reader"), sent("m-2", "stranger", "nobody"), sent("m-3", "writer", "reader"),
+		&proto.Event{Kind: proto.MessageDelivered, ID: "m-1"}, &proto.Event{Kind: proto.MessageDelivered, ID: "m-2"},
+		&proto.Event{Kind: proto.MessageReturned, ID: "m-3"})
+	for _, req := range []proto.EventsRequest{{Session: "writer"}, {Session: other + "/reader", Latest: true}} {
+		var got []string
+		for _, e := range r.page(req).Events {
+			got = append(got, string(e.Kind), e.Message)
+		}
+		if want := "message_sent m-1 message_sent m-3 message_delivered m-1 message_returned m-3"; strings.Join(got, " ") != want {
+			t.Errorf("%s has %q, want %s", req.Session, got, want)
+		}
+	}
+}

@@ -66,10 +66,10 @@ func (f *filter) covers(path string) bool {
 
 func (f *filter) coversAny(paths []string) bool { return slices.ContainsFunc(paths, f.covers) }
 
-// wants looks at all but the path, which the reader has settled by then.
+// wants looks at the time and the kind.
 func (f *filter) wants(e *proto.LogEvent) bool {
 	at := proto.Micros(e.At.UnixMicro())
-	return f.since <= at && at < f.until && (len(f.kinds) == 0 || slices.Contains(f.kinds, string(e.Kind))) && f.involves(e)
+	return f.since <= at && at < f.until && (len(f.kinds) == 0 || slices.Contains(f.kinds, string(e.Kind)))
 }
 
 // involves reports whether the session, or a run of it, acted in an event, or was acted on.
@@ -87,5 +87,7 @@ func (f *filter) involves(e *proto.LogEvent) bool {
 // mayWant looks at a stored entry for the session and the kinds, and says no only if it is sure.
 func (f *filter) mayWant(raw []byte) bool {
 	has := func(text string) bool { return bytes.Contains(raw, []byte(text)) }
-	return has(f.who.Session) && (len(f.kinds) == 0 || slices.ContainsFunc(f.kinds, has))
+	// These two name their sessions only through the message's id.
+	mayInvolve := has(f.who.Session) || has(string(proto.MessageDelivered)) || has(string(proto.MessageReturned))
+	return mayInvolve && (len(f.kinds) == 0 || slices.ContainsFunc(f.kinds, has))
 }

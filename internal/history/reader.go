@@ -2,6 +2,7 @@ package history
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/meshd/meshd/proto"
 )
@@ -69,7 +70,8 @@ func (r *reader) read(from, to uint64) (rows []row, next uint64, err error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	return rows, next, r.lookBack(rows)
+	err = r.lookBack(rows)
+	return slices.DeleteFunc(rows, func(w row) bool { return !r.involves(&w.event) }), next, err
 }
 
 func (r *reader) rows(first uint64, run [][]byte) ([]row, error) {
@@ -148,7 +150,8 @@ func (r *reader) note(e *proto.Sealed) {
 func (r *reader) add(rows []row, e *proto.Sealed, index int) []row {
 	event := e.Events[index]
 	found := row{event: e.LogEvent(event), index: uint64(index), weight: event.Weight()}
-	if !r.wants(&found.event) {
+	// Whom the end of a message involves is known only once its row is complete.
+	if !r.wants(&found.event) || !found.endsMessage() && !r.involves(&found.event) {
 		return rows
 	}
 	found.complete(r.origins[event.ID])
@@ -170,7 +173,11 @@ func (w *row) complete(o origin) {
 
 func (w *row) bare() bool {
 	e := &w.event
-	return e.Claim != "" && e.Paths == nil || e.To == "" && (e.Kind == proto.MessageDelivered || e.Kind == proto.MessageReturned)
+	return e.Claim != "" && e.Paths == nil || e.To == "" && w.endsMessage()
+}
+
+func (w *row) endsMessage() bool {
+	return w.event.Kind == proto.MessageDelivered || w.event.Kind == proto.MessageReturned
 }
 
 func (w *row) id() string { return w.event.Claim + w.event.Message }
