@@ -211,3 +211,14 @@ func TestASessionsLogSaysWhatBecameOfItsMessages(t *testing.T) {
 		}
 	}
 }
+
+func TestAReportIsInTheLogOfItsFilesOnly(t *testing.T) {
+	t.Parallel()
+	work := &proto.Work{ID: "w", Session: "s", Changes: []proto.Change{{Path: "Makefile"}, {Path: "art/Icon\r1"}, {Path: "docs/*"}}}
+	r := told(t, &proto.Event{Kind: proto.WorkReported, Work: work})
+	for path, want := range map[string]int{"Makefile": 1, "art": 1, "docs": 1, "**/*.go": 0, "src": 0, "docs/a.md": 0} {
+		if got := len(r.page(proto.EventsRequest{Path: path}).Events); got != want {
+			t.Errorf("%s has %d events, want %d", path, got, want)
+		}
+	}
+}

@@ -66,6 +66,11 @@ func (f *filter) covers(path string) bool {
 
 func (f *filter) coversAny(paths []string) bool { return slices.ContainsFunc(paths, f.covers) }
 
+// names reports whether a refusal or a report is about the path. A report has the names of files, which are no scopes.
+func (f *filter) names(e *proto.Event) bool {
+	return e.Terms != nil && f.coversAny(e.Terms.Paths) || e.Work != nil && slices.ContainsFunc(e.Work.Paths(), f.path.Touches)
+}
+
 // wants looks at the time and the kind.
 func (f *filter) wants(e *proto.LogEvent) bool {
 	at := proto.Micros(e.At.UnixMicro())

@@ -116,7 +116,7 @@ func (r *reader) onPath(first uint64, run [][]byte) (rows []row, _ error) {
 		}
 		r.note(e)
 		for i, event := range e.Events {
-			if r.origins[event.ID].terms != nil || event.ID == "" && r.coversAny(e.LogEvent(event).Paths) {
+			if r.origins[event.ID].terms != nil || event.ID == "" && r.names(event) {
 				rows = r.add(rows, e, i)
 			}
 			if event.Kind == proto.ClaimReleased {
