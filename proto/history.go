@@ -50,6 +50,9 @@ func (r *Refusal) weight() int {
 	return recordOverhead + len(r.Via) + textWeight(r.InTheWay)
 }
 
+// EditNote begins the note of each claim that the edit hook makes.
+const EditNote = "being edited by a coding agent"
+
 // RefusedRequest reports a refusal that a client decided itself, as a hook does. The sidecar
 // records those of claims unasked. The reply is a [RefusedReply].
 type RefusedRequest struct {

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	editNote = "being edited by a coding agent"
+	editNote = proto.EditNote
 	// editTimeout is longer than a round. It is shorter than the time that a claim
 	// may wait for a catch-up, after which the agent would have given up on the hook.
 	editTimeout = proto.RoundTimeout + 2*time.Second

@@ -51,6 +51,10 @@ func OfClaim(req *proto.ClaimRequest, err *proto.Error) *proto.Event {
 	if err == nil || err.Code != proto.ClaimConflict && err.Code != proto.NotActive {
 		return nil
 	}
+	// The edit hook may go on to allow the edit, and reports it if it does not.
+	if err.Code == proto.ClaimConflict && strings.HasPrefix(req.Note, proto.EditNote) {
+		return nil
+	}
 	refusal, paths := &proto.Refusal{Code: err.Code, Why: err.Reason}, req.Paths
 	for _, c := range err.Conflicts {
 		refusal.InTheWay = append(refusal.InTheWay, c.Owner().String())
@@ -115,7 +119,8 @@ func fitting(paths []string) []string {
 func (l *Log) Add(e *proto.Event, now time.Time) (isNew bool) {
 	added := &entry{terms: e.Terms, refusal: *e.Refusal}
 	// Each `meshd run` has a new session, so a script that tries again and again would crowd out all others.
-	added.key = strings.Join(slices.Concat([]string{proto.Starter(e.Terms.Session), string(e.Refusal.Code)}, e.Refusal.InTheWay, e.Terms.Paths), "\x00")
+	cause := []string{proto.Starter(e.Terms.Session), string(e.Refusal.Code), string(e.Refusal.Why), e.Refusal.Via}
+	added.key = strings.Join(slices.Concat(cause, e.Refusal.InTheWay, e.Terms.Paths), "\x00")
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	find := func() int { return slices.IndexFunc(l.entries, func(old *entry) bool { return old.key == added.key }) }

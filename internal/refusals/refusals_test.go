@@ -97,3 +97,17 @@ func TestTheRunsOfOneSessionRepeatEachOther(t *testing.T) {
 		t.Error("a second run is no repeat")
 	}
 }
+
+func TestEachHookIsOnRecordForItsOwnRefusals(t *testing.T) {
+	attempt := &proto.ClaimRequest{Session: "s", Paths: []string{"Makefile"}, Note: proto.EditNote + " on main"}
+	if OfClaim(attempt, &proto.Error{Code: proto.ClaimConflict}) != nil {
+		t.Error("a claim that the edit hook only tried is recorded")
+	}
+	l := New()
+	for _, via := range []string{"edit hook", "commit hook"} {
+		e, err := Reported(&proto.RefusedRequest{Session: "s", Paths: []string{"src"}, Via: via})
+		if err != nil || !l.Add(e, dawn) {
+			t.Errorf("the %s's refusal gets no event (%v)", via, err)
+		}
+	}
+}
