@@ -127,7 +127,8 @@ func TestFiltersAgreeWithALookAtEveryEvent(t *testing.T) {
 			t.Fatalf("%.300s: the pages have %d events, want %d, with all their fields", fmt.Sprintf("%+v", req), len(got), len(want))
 		}
 		req.Latest = true
-		if page := r.page(req); !reflect.DeepEqual(page.Events, want[max(0, len(want)-req.Limit):]) || page.Incomplete != nil {
+		if page := r.page(req); !reflect.DeepEqual(page.Events, want[max(0, len(want)-req.Limit):]) || page.Incomplete != nil ||
+			page.Earlier != (len(want) > req.Limit) {
 			t.Fatalf("%.300s: the latest are %d of %d events, and lack %v", fmt.Sprintf("%+v", req), len(page.Events), len(want), page.Incomplete)
 		}
 	}

@@ -196,6 +196,8 @@ type EventsReply struct {
 	// Trimmed names the runtimes with events after the request's cursor that
 	// are no longer kept. Their events go on from the oldest that is.
 	Trimmed []string `json:"trimmed,omitempty"`
+	// Earlier says that older events match a request for the latest, and did not fit.
+	Earlier bool `json:"earlier,omitempty"`
 	// Incomplete is set, for a request without a cursor, if it reaches back further than what is kept.
 	Incomplete []Incomplete `json:"incomplete,omitempty"`
 }

@@ -66,12 +66,9 @@ a restart of the sidecar. With --json it prints one event a line.`,
 			}
 			found := 0
 			read := printing[proto.EventsRequest](a, mesh, func(page *proto.EventsReply) string {
-				a.sayIncomplete(page)
+				a.sayIncomplete(&req, page)
 				if found += len(page.Events); found == 0 && page.Next == "" && req.Cursor == "" {
 					a.warnf("no event matches")
-				}
-				if req.Latest && req.Since != "" && found == req.Limit {
-					a.warnf("these are the latest %d; --all prints every one", found)
 				}
 				var text strings.Builder
 				for _, event := range page.Events {
@@ -131,7 +128,7 @@ func (a *app) followLog(ctx context.Context, mesh *client.Client, req proto.Even
 			return nil
 		case err == nil:
 			answered, down = true, false
-			a.sayIncomplete(page)
+			a.sayIncomplete(&req, page)
 			for _, event := range page.Events {
 				if err := a.printEvent(&event); err != nil {
 					return err

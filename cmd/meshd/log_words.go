@@ -85,7 +85,10 @@ func excerpt(text string) string {
 	return text
 }
 
-func (a *app) sayIncomplete(page *proto.EventsReply) {
+func (a *app) sayIncomplete(req *proto.EventsRequest, page *proto.EventsReply) {
+	if page.Earlier && (req.Since != "" || len(page.Events) < req.Limit) {
+		a.warnf("these are the latest %d; --all prints every one", len(page.Events))
+	}
 	if len(page.Trimmed) > 0 {
 		a.warnf("earlier events of %s are no longer kept", safe(few(page.Trimmed)))
 	}
@@ -114,6 +117,9 @@ func describeIncomplete(lacks []proto.Incomplete) (lines []string) {
 			if names = append(names, lack.Runtime); lack.Before.After(before) {
 				before = lack.Before
 			}
+		}
+		if cause.lack == proto.LackUnsearched {
+			before = before.Add(time.Second - 1) // or reading on would skip the rest of that second
 		}
 		when := ""
 		if !before.IsZero() {

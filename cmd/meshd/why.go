@@ -34,6 +34,8 @@ type why struct {
 	LastRefusal *proto.LogEvent    `json:"last_refusal,omitempty"`
 	Incomplete  []proto.Incomplete `json:"incomplete,omitempty"`
 
+	// cut says that LastRelease is missing, and older events were not looked at.
+	cut   bool
 	state *proto.StateReply
 	// conflicts are in this session's way, holders first.
 	conflicts []proto.Claim
@@ -111,7 +113,7 @@ func (w *why) readPast(ctx context.Context, mesh *client.Client) error {
 			return nil
 		}
 	}
-	w.Incomplete = page.Incomplete
+	w.Incomplete, w.cut = page.Incomplete, page.Earlier
 	return nil
 }
 
@@ -156,6 +158,8 @@ func (w *why) describe() string {
 	switch e := w.LastRelease; {
 	case e != nil:
 		lines = append(lines, safe(fmt.Sprintf("%s/%s had %s last, until %s (%s).", e.Runtime, e.Session, few(e.Paths), relative(e.At), e.Reason)))
+	case w.cut:
+		lines = append(lines, "Its latest events show no earlier holder; `meshd log --all` with the path has the older ones.")
 	case len(w.Incomplete) > 0:
 		lines = append(lines, "No earlier holder is on record, but "+strings.Join(describeIncomplete(w.Incomplete), "; ")+".")
 	default:

@@ -39,7 +39,7 @@ func latest(journals []Journal, q *query, limit int) (*proto.EventsReply, error)
 	for _, r := range page.rows {
 		reply.Events = append(reply.Events, r.event)
 	}
-	reply.Cursor = at.String()
+	reply.Cursor, reply.Earlier = at.String(), page.floor > 0
 	return reply, addLacks(reply, whole, q.since, page.floor)
 }
 

@@ -19,7 +19,7 @@ func (s *Sidecar) events(req *proto.EventsRequest) (proto.Reply, error) {
 	}
 	// Only the core knows of the runtimes that have no stream here.
 	since, _ := proto.ParseTime(req.Since, time.Now())
-	if req.Latest && len(reply.Events) == req.Limit {
+	if reply.Earlier {
 		since = reply.Events[0].At
 	}
 	var unkept []proto.Incomplete
