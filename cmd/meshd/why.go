@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -133,7 +134,8 @@ func (w *why) describe() string {
 			lines = append(lines, fmt.Sprintf("There are %d more: see `meshd %s`.", len(all)-mostNamed, command))
 		}
 	}
-	var holders, others, work []string
+	var holders, others, lapsed, work []string
+	var lapsedAt time.Time
 	for _, c := range w.Claims {
 		switch {
 		case c.Mode == proto.Advisory:
@@ -144,6 +146,11 @@ func (w *why) describe() string {
 			holders = append(holders, holding(&c)+" (contested, so it may be lost).")
 		case c.State == proto.Waiting:
 			others = append(others, safe(fmt.Sprintf("%s waits for %s.", c.Owner(), few(c.Paths))))
+		case c.State == proto.Lapsed && c.Fence != 0:
+			if c.ExpiresAt.After(lapsedAt) {
+				lapsedAt = c.ExpiresAt
+			}
+			lapsed = append(lapsed, safe(fmt.Sprintf("%s had %s until its claim lapsed %s; its runtime is not there to release it.", c.Owner(), few(c.Paths), relative(c.ExpiresAt))))
 		}
 	}
 	if len(holders) == 0 {
@@ -155,9 +162,11 @@ func (w *why) describe() string {
 		work = append(work, safe(whoseChange(&proto.Unlanded{Session: row.Session, Branch: row.Branch, State: "unlanded"})+" "+few(workPaths(&row))+"."))
 	}
 	list(work, "work")
+	list(lapsed, "ls")
 	switch e := w.LastRelease; {
-	case e != nil:
+	case e != nil && !e.At.Before(lapsedAt):
 		lines = append(lines, safe(fmt.Sprintf("%s/%s had %s last, until %s (%s).", e.Runtime, e.Session, few(e.Paths), relative(e.At), e.Reason)))
+	case len(lapsed) > 0: // that holder was the last
 	case w.cut:
 		lines = append(lines, "Its latest events show no earlier holder; `meshd log --all` with the path has the older ones.")
 	case len(w.Incomplete) > 0:
