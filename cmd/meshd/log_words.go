@@ -35,7 +35,8 @@ func describeEvent(e *proto.LogEvent) string {
 	if !e.LockedUntil.IsZero() {
 		add("locked until %s", e.LockedUntil.Local().Format(time.TimeOnly))
 	}
-	if e.Kind == proto.ClaimRefused {
+	// A sidecar of the first release passes a refusal on without its cause and its count.
+	if e.Kind == proto.ClaimRefused && e.Count > 0 {
 		add("(%s)", describeRefusal(e))
 	} else {
 		add("%s", cmp.Or(string(e.Reason), string(e.Delivery), string(e.Mode)))

@@ -3,6 +3,7 @@ package main
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/meshd/meshd/proto"
 )
@@ -16,5 +17,12 @@ func TestWhySaysNobodyOnlyIfItKnows(t *testing.T) {
 		if got := w.describe(); !strings.Contains(got, want) || strings.Contains(got, "Nobody had") != strings.Contains(want, "Nobody had") {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+}
+
+func TestARefusalFromAnOlderSidecarHasNoMadeUpTime(t *testing.T) {
+	line := describeEvent(&proto.LogEvent{Kind: proto.ClaimRefused, At: time.Now(), Session: "s", Paths: []string{"src"}})
+	if !strings.HasSuffix(line, " s src\n") {
+		t.Errorf("got %q", line)
 	}
 }
