@@ -3,6 +3,7 @@ package proto
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -99,10 +100,15 @@ func (r *EventsRequest) cleanFilters() *Error {
 	return checkText("path", r.Path, MaxPathBytes)
 }
 
+var spelledUnit = regexp.MustCompile(`(SECOND|SEC|MINUTE|MIN|HOUR|HR|DAY)S?`)
+
 // ParseTime reads a time in the past: one in RFC 3339; a date, a time of day or both in
-// now's zone; today or yesterday; or a duration before now. A day stands for its start.
+// now's zone; now, today or yesterday; or a duration before now. A day stands for its start.
 func ParseTime(text string, now time.Time) (time.Time, error) {
 	words := strings.ToUpper(strings.Join(strings.Fields(text), " "))
+	if words == "NOW" {
+		return now, nil
+	}
 	for days, name := range []string{"TODAY", "YESTERDAY"} {
 		if rest, ok := strings.CutPrefix(words, name); ok {
 			words = now.AddDate(0, 0, -days).Format(time.DateOnly) + rest
@@ -116,7 +122,7 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 		}
 	}
 	// A bare number could as well be a year, an hour or a Unix time.
-	ago := strings.TrimSuffix(strings.TrimPrefix(words, "-"), " AGO")
+	ago := spelledUnit.ReplaceAllStringFunc(strings.TrimSuffix(strings.TrimPrefix(words, "-"), " AGO"), func(unit string) string { return unit[:1] })
 	if d, err := ParseDuration(ago); err == nil && strings.Trim(ago, "0123456789.") != "" {
 		return now.Add(-time.Duration(d)), nil
 	}
