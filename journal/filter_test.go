@@ -107,14 +107,14 @@ func TestFiltersAgreeWithALookAtEveryEvent(t *testing.T) {
 		req := proto.EventsRequest{
 			Path: maybe(append(somePaths, "src/api/new.go", "nowhere.txt")...), Session: maybe("s1", self+"/s2", other+"/s2"),
 			Since: maybe(since.Format(time.RFC3339Nano)), Until: maybe(until.Format(time.RFC3339Nano)),
-			Kinds: strings.Fields(maybe("claim_released", "claim_refused claim_renewed")), Limit: 40 + random.IntN(300),
+			Kinds: maybe("claim_released", "claim_refused,claim_renewed"), Limit: 40 + random.IntN(300),
 		}
 		want := slices.DeleteFunc(slices.Clone(all), func(e proto.LogEvent) bool {
 			who := append([]string{e.Runtime + "/" + e.Session}, e.InTheWay...)
 			return req.Path != "" && !slices.ContainsFunc(e.Paths, func(path string) bool { return scope(path).Overlaps(scope(req.Path)) }) ||
 				!slices.ContainsFunc(who, func(address string) bool { return strings.HasSuffix(address, req.Session) }) ||
 				req.Since != "" && e.At.Before(since) || req.Until != "" && !e.At.Before(until) ||
-				len(req.Kinds) > 0 && !slices.Contains(req.Kinds, string(e.Kind))
+				req.Kinds != "" && !strings.Contains(req.Kinds, string(e.Kind))
 		})
 		got := []proto.LogEvent{}
 		for next := req; ; {
@@ -174,7 +174,7 @@ func TestALongSearchThatMeetsDamageSaysSo(t *testing.T) {
 	if r.start().page(proto.EventsRequest{Limit: 1}).Incomplete != nil {
 		t.Fatal("the start read the history")
 	}
-	page := r.page(proto.EventsRequest{Kinds: []string{string(proto.ClaimRenewed)}})
+	page := r.page(proto.EventsRequest{Kinds: string(proto.ClaimRenewed)})
 	wantStamps(t, stampsOf(page)[:longRead-1], sealedStamps(w.entries[:13], w.entries[14:longRead+1]))
 	if len(page.Incomplete) != 1 || page.Incomplete[0].Cause != proto.LackTrimmed {
 		t.Fatalf("the answer lacks %v", page.Incomplete)
@@ -215,7 +215,7 @@ func TestASessionsLogSaysWhatBecameOfItsMessages(t *testing.T) {
 
 func TestAReportIsInTheLogOfItsFilesOnly(t *testing.T) {
 	t.Parallel()
-	work := &proto.Work{ID: "w", Session: "s", Changes: []proto.Change{{Path: "Makefile"}, {Path: "art/Icon\r1"}, {Path: "docs/*"}}}
+	work := &proto.Work{ID: "w", Session: "s", Changes: proto.List[proto.Change]{{Path: "Makefile"}, {Path: "art/Icon\r1"}, {Path: "docs/*"}}}
 	r := told(t, &proto.Event{Kind: proto.WorkReported, Work: work})
 	for path, want := range map[string]int{"Makefile": 1, "art": 1, "docs": 1, "**/*.go": 0, "src": 0, "docs/a.md": 0} {
 		if got := len(r.page(proto.EventsRequest{Path: path}).Events); got != want {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 )
@@ -92,11 +93,14 @@ func (r *EventsRequest) cleanFilters() *Error {
 	if _, ok := ParseAddress(r.Session); !ok && r.Session != "" {
 		return checkSession(r.Session)
 	}
-	for i, kind := range r.Kinds {
-		if r.Kinds[i] = strings.ToLower(strings.TrimSpace(kind)); !Kind(r.Kinds[i]).Known() {
-			return FieldErrorf(InvalidRequest, "kinds", "%.40q is not a kind of event; give some of %s", kind, kinds)
+	names := strings.Fields(strings.ToLower(strings.ReplaceAll(r.Kinds, ",", " ")))
+	for _, name := range names {
+		if !Kind(name).Known() {
+			return FieldErrorf(InvalidRequest, "kinds", "%.40q is not a kind of event; give some of %s", name, kinds)
 		}
 	}
+	slices.Sort(names)
+	r.Kinds = strings.Join(slices.Compact(names), ",")
 	return checkText("path", r.Path, MaxPathBytes)
 }
 

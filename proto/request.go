@@ -97,8 +97,8 @@ type EventsRequest struct {
 	Path string `json:"path,omitempty"`
 	// Session, a name on any runtime or an address, keeps those in which it acts or is acted on.
 	Session string `json:"session,omitempty"`
-	// Kinds keeps those of each [Kind] that it names.
-	Kinds Strings `json:"kinds,omitempty"`
+	// Kinds keeps those of each [Kind] that it names, with commas between them.
+	Kinds string `json:"kinds,omitempty"`
 	// Since and Until keep those from one time on, and before another. See [ParseTime].
 	Since string `json:"since,omitempty"`
 	Until string `json:"until,omitempty"`

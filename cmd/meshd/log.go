@@ -21,6 +21,7 @@ const followInterval = time.Second
 func logCommand(a *app) *cobra.Command {
 	var (
 		req         proto.EventsRequest
+		kinds       []string
 		all, follow bool
 	)
 	cmd := &cobra.Command{
@@ -57,7 +58,7 @@ a restart of the sidecar. With --json it prints one event a line.`,
 				}
 			}
 			// MESHD_SESSION says who asks, and would hide everyone else's events.
-			req.Session = a.sessionFlag
+			req.Session, req.Kinds = a.sessionFlag, strings.Join(kinds, ",")
 			if req.Latest = !all && req.Cursor == ""; !req.Latest {
 				req.Limit = 0
 			}
@@ -91,7 +92,7 @@ a restart of the sidecar. With --json it prints one event a line.`,
 	cmd.Flags().StringVar(&req.Runtime, "runtime", "", "only the journal of the runtime `NAME`")
 	cmd.Flags().Var(textFlag{&req.Since, readTime}, "since", "only events from this `TIME` on")
 	cmd.Flags().Var(textFlag{&req.Until, readTime}, "until", "only events before this `TIME`")
-	cmd.Flags().StringSliceVar((*[]string)(&req.Kinds), "kind", nil, "only events of these `KINDS`")
+	cmd.Flags().StringSliceVar(&kinds, "kind", nil, "only events of these `KINDS`")
 	completeFlag(cmd, "kind", cobra.FixedCompletions(texts(proto.Kinds()), cobra.ShellCompDirectiveNoFileComp))
 	completeFlag(cmd, "runtime", a.completeRuntimes())
 	return cmd

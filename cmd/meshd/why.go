@@ -89,7 +89,7 @@ func (w *why) readPresent(ctx context.Context, mesh *client.Client, session stri
 
 func (w *why) readPast(ctx context.Context, mesh *client.Client) error {
 	latest := func(limit int, kinds ...proto.Kind) (*proto.EventsReply, error) {
-		page, err := mesh.Events(ctx, proto.EventsRequest{Path: w.Path, Kinds: texts(kinds), Latest: true, Limit: limit})
+		page, err := mesh.Events(ctx, proto.EventsRequest{Path: w.Path, Kinds: strings.Join(texts(kinds), ","), Latest: true, Limit: limit})
 		return page, unfiltered(err)
 	}
 	refusals, err := latest(1, proto.ClaimRefused)

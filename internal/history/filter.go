@@ -24,7 +24,7 @@ type filter struct {
 const endOfTime proto.Micros = math.MaxInt64
 
 func newFilter(req *proto.EventsRequest, now time.Time) (f *filter, err error) {
-	f = &filter{kinds: req.Kinds}
+	f = &filter{kinds: strings.FieldsFunc(req.Kinds, func(r rune) bool { return r == ',' })}
 	f.who, _ = proto.ParseAddress(req.Session)
 	if req.Path != "" {
 		scope, err := claims.ParseScope(req.Path)

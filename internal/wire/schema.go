@@ -35,7 +35,7 @@ func fieldHelp(name string) string {
 		"limit":      "The most rows to return, up to 1000.",
 		"cursor":     "The `next` of the previous page.",
 		"latest":     "Read the newest events instead of the oldest.",
-		"kinds":      "Only events of these kinds, such as claim_held or claim_refused.",
+		"kinds":      "Only events of these kinds, with commas between them, as in claim_held,claim_refused.",
 		"since":      "Only events from this time on: 2h (ago), yesterday, 14:30, a date, or RFC 3339.",
 		"until":      "Only events before this time, written as since is.",
 		"via":        "What refused, such as commit hook.",
