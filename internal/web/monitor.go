@@ -39,7 +39,7 @@ type snapshot struct {
 	findings, cloneFindings []proto.Finding
 	// inbox is what the page's own session is owed.
 	inbox    []proto.Message
-	voters   *voters
+	voters   *proto.VotersReply
 	work     *work
 	history  *history
 	absences []stretch

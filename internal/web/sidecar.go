@@ -13,11 +13,7 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// The operations that are asked for by subject.
-const (
-	subjectVoters = "mesh.voters"
-	subjectBreak  = "mesh.break"
-)
+const subjectBreak = "mesh.break"
 
 const (
 	// silentFor is how long a sidecar may leave a cheap request unanswered before it counts as gone.

@@ -16,26 +16,15 @@ type meshView struct {
 	Departed some[proto.Runtime] `json:"departed"`
 	Links    []proto.Link        `json:"links"`
 	// Voters is nil if the sidecar knows nothing of voters, and Notes then say so.
-	Voters *voters  `json:"voters,omitempty"`
-	Notes  []string `json:"notes,omitempty"`
+	Voters *proto.VotersReply `json:"voters,omitempty"`
+	Notes  []string           `json:"notes,omitempty"`
 }
 
-// voters is the part of the answer to mesh.voters that the page shows.
-type voters struct {
-	Voters []struct {
-		Name  string `json:"name"`
-		State string `json:"state"`
-	} `json:"voters"`
-	Protected []string `json:"protected"`
-	Reachable bool     `json:"reachable"`
-	Warnings  []string `json:"warnings,omitempty"`
-}
-
-func readVoters(ctx context.Context, s *sidecar) (*voters, error) {
-	if !s.has[subjectVoters] {
+func readVoters(ctx context.Context, s *sidecar) (*proto.VotersReply, error) {
+	if !s.has[proto.SubjectVoters] {
 		return nil, nil
 	}
-	return ask[voters](ctx, s, subjectVoters, struct{}{})
+	return s.Voters(ctx)
 }
 
 func (s *snapshot) meshView() *meshView {

@@ -165,6 +165,25 @@ func TestAClaimLapsesOnThePageThoughNoEventSaysSo(t *testing.T) {
 	p.see("article", "beta/job", "away", "lapsed build")
 }
 
+func TestTheMeshShowsItsVoters(t *testing.T) {
+	t.Parallel()
+	needBrowser(t)
+	alpha, beta := harness.New(t, "alpha", "--voter"), harness.New(t, "beta", "--voter")
+	harness.Connect(t, harness.Line, alpha, beta)
+	p := open(t, alpha)
+	p.visit("mesh")
+	p.see("main", "no voters")
+	harness.Eventually(t, "the voters are set", func() error {
+		_, err := alpha.Try(&proto.VotersSetRequest{Voters: []string{"alpha", "beta"}, Protect: []string{"db/" + markup}})
+		return err
+	})
+	p.see("section", "locks can be granted", "alpha, beta", "db/"+markup)
+	p.want("the picture marks both", `document.querySelectorAll('.picture .seat').length === 2`)
+	beta.Kill()
+	p.see("tr", "beta", "voter, away")
+	p.see("section", "too few voters answer")
+}
+
 func TestASidecarOfTheFirstReleaseSaysWhatItLacks(t *testing.T) {
 	t.Parallel()
 	needBrowser(t)
