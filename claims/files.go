@@ -9,5 +9,7 @@ func (s Scope) Touches(name string) bool {
 	if name == "." {
 		return true
 	}
+	// In a file's name these are no wildcards, so they become a letter that only a wildcard matches.
+	name = strings.ReplaceAll(strings.ReplaceAll(name, "*", "\ufffd"), "?", "\ufffd")
 	return s.overlaps(Scope{key: foldScope(name), file: !directory}, nil)
 }

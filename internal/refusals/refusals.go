@@ -19,8 +19,8 @@ const (
 	// mergeFor is the least time between two events for one refusal.
 	mergeFor = time.Minute
 	// After a burst of events, there is one in each interval.
-	burst    = 30
-	interval = 5 * time.Second
+	burst    = 120
+	interval = 20 * time.Second
 	// maxRemembered bounds the different refusals that wait or may be repeated. Others are only counted.
 	maxRemembered = 64
 	// These bound what an event names.

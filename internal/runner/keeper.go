@@ -99,6 +99,8 @@ func (k *keeper) refuseDeadlock(ctx context.Context) error {
 	}
 	for _, c := range check.Conflicts {
 		if c.ID == k.job.Enclosing {
+			// The refusal stands, recorded or not.
+			_, _ = k.mesh.Refused(ctx, proto.RefusedRequest{Session: want.Session, Paths: want.Paths, Via: "nested run", InTheWay: []string{c.Owner().String()}})
 			return proto.Errorf(proto.ClaimConflict, "claim %s is in the way, and belongs to the `meshd run` that started this one; "+
 				"run the command directly, or claim all its paths there", c.ID)
 		}

@@ -38,6 +38,7 @@ const (
 // Mesh is what a run needs of a sidecar's client.
 type Mesh interface {
 	Check(context.Context, proto.CheckRequest) (*proto.CheckReply, error)
+	Refused(context.Context, proto.RefusedRequest) (*proto.RefusedReply, error)
 	Claim(context.Context, proto.ClaimRequest) (*proto.ClaimReply, error)
 	Renew(context.Context, proto.RenewRequest) (*proto.ClaimReply, error)
 	Release(context.Context, proto.ReleaseRequest) (*proto.ClaimReply, error)

@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/meshd/meshd/internal/node"
@@ -14,6 +15,9 @@ func (s *Sidecar) events(req *proto.EventsRequest) (proto.Reply, error) {
 	s.clientReads <- struct{}{}
 	defer func() { <-s.clientReads }()
 	reply, err := s.store.EventsWith(s.ctx, req, s.loop.terms)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, proto.Errorf(proto.Overloaded, "reading the journals took too long; ask again for one runtime, or with since")
+	}
 	if err != nil || req.Cursor != "" || req.Runtime != "" {
 		return reply, err
 	}

@@ -102,18 +102,11 @@ func (a action) perform(ctx context.Context, s *sidecar, session string) (string
 	return "", proto.Errorf(proto.InvalidRequest, "there is no action %.40q; reload the page", a.Kind)
 }
 
-type breakRequest struct {
-	Claim   string `json:"claim"`
-	Session string `json:"session"`
-	Reason  string `json:"reason"`
-	Now     bool   `json:"now,omitempty"`
-}
-
 func (a action) breakClaim(ctx context.Context, s *sidecar, session string) (string, error) {
-	if !s.has[subjectBreak] {
+	if !s.has[proto.SubjectBreak] {
 		return "", proto.Errorf(proto.UpgradeNeeded, "%s", lacks("break a claim"))
 	}
-	reply, err := ask[proto.ClaimReply](ctx, s, subjectBreak, breakRequest{a.Target, session, a.Text, a.Now})
+	reply, err := s.Break(ctx, proto.BreakRequest{Claim: a.Target, Session: session, Reason: a.Text, Now: a.Now})
 	if err != nil {
 		return "", err
 	}

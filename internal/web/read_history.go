@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/meshd/meshd/proto"
@@ -123,12 +124,12 @@ func (r *historyReader) run(ctx context.Context) error {
 // readBack publishes page after page, so that the latest events are shown at once.
 func (r *historyReader) readBack(ctx context.Context) error {
 	req, until := proto.EventsRequest{Latest: true, Limit: firstEvents}, time.Time{}
-	kinds := tellingKinds()
+	kinds := strings.Join(tellingKinds(), ",")
 	for pages := 1; r.history.loading; pages++ {
 		page, err := r.sidecar.Events(ctx, req)
 		switch older := errors.Is(err, proto.InvalidRequest); {
-		case older && req.Kinds != nil:
-			req.Kinds, kinds = nil, nil // An older release lacks some of the kinds, or the filter.
+		case older && req.Kinds != "":
+			req.Kinds, kinds = "", "" // An older release lacks some of the kinds, or the filter.
 			continue
 		case older && req.Until != "":
 			req.Until, pages = "", maxEventPages // It has only its latest page to give, so that is the last.

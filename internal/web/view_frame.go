@@ -32,7 +32,7 @@ func (s *snapshot) frame(session string, attention *attentionView) frame {
 		Runtime: s.state.Runtime, Actor: proto.Address{Runtime: s.state.Runtime, Session: session}.String(),
 		Gone: s.gone, Reason: s.state.Reason, Needs: attention.count(), Sessions: len(s.sessions), Work: len(s.work.rows),
 	}
-	if !s.has[subjectBreak] {
+	if !s.has[proto.SubjectBreak] {
 		f.NoBreak = lacks("break a claim")
 	}
 	if s.claims.cut {

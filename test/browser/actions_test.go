@@ -58,6 +58,15 @@ func TestEachActionIsConfirmedAndLogged(t *testing.T) {
 	p.confirm("Release", "Released the claim of alpha/agent on src/"+markup+".")
 	wantLogged(t, alpha, proto.ClaimReleased, func(e proto.LogEvent) bool { return e.Claim == claim && e.By == "ui" })
 
+	foreign := beta.Claim("reviewer", "docs").Claim.ID
+	p.click("Break docs")
+	p.must(p.tab.Type("hotfix " + markup))
+	if got := beta.Get(foreign); got.BrokenBy != "" {
+		t.Fatalf("without a confirmation the claim is broken by %s", got.BrokenBy)
+	}
+	p.confirm("Break", "Broke the claim of beta/reviewer on docs.")
+	wantLogged(t, beta, proto.ClaimBroken, func(e proto.LogEvent) bool { return e.By == "alpha/ui" && e.Note == "hotfix "+markup })
+
 	beta.Do(&proto.SendRequest{Session: "reviewer", To: "alpha/ui", Body: "stopped"})
 	p.visit("attention")
 	p.click("Mark read")
@@ -82,5 +91,5 @@ func TestEachActionIsConfirmedAndLogged(t *testing.T) {
 	wantLogged(t, alpha, proto.RuntimeForgotten, func(e proto.LogEvent) bool { return e.Peer == "beta" })
 
 	p.visit("timeline")
-	p.see(".events", "alpha/ui wrote to beta/reviewer", "alpha/ui released src/"+markup+" of alpha/agent", "alpha paused its links", "alpha forgot beta")
+	p.see(".events", "alpha/ui wrote to beta/reviewer", "alpha/ui released src/"+markup+" of alpha/agent", "alpha/ui broke docs of beta/reviewer", "alpha paused its links", "alpha forgot beta")
 }

@@ -112,7 +112,7 @@ func (t *trial) renew(p *process) {
 
 func (t *trial) release(p *process) {
 	if t.chance(0.15) {
-		t.ask(p, &proto.BreakRequest{Claim: t.someClaim(p, pick(t.world, t.hosts...).name), Session: t.session(), Reason: "why", Now: t.chance(0.3)}, ignore)
+		t.breakClaim(p)
 		return
 	}
 	if t.chance(0.2) {
@@ -120,6 +120,15 @@ func (t *trial) release(p *process) {
 		return
 	}
 	t.ask(p, &proto.ReleaseRequest{Claim: t.someClaim(p, p.name), Require: t.require()}, ignore)
+}
+
+// breakClaim spares the sessions that read no messages, since a break is one.
+func (t *trial) breakClaim(p *process) {
+	runtime := pick(t.world, t.hosts...).name
+	id := t.someClaim(p, runtime)
+	if c, live := p.heads[runtime].state().claims[id]; !live || slices.Contains(sessions, c.terms.Session) {
+		t.ask(p, &proto.BreakRequest{Claim: id, Session: t.session(), Reason: "why", Now: t.chance(0.3)}, ignore)
+	}
 }
 
 func (t *trial) read(p *process) {

@@ -51,6 +51,7 @@ function describe(event) {
     case 'claim_acquired': return ['waiting', who, ' began to wait for ', what];
     case 'claim_held': return ['held', who, ' claimed ', what, event.unseen_by && `, unseen by ${event.unseen_by.join(', ')}`];
     case 'claim_released': return ['ok', releaseParts(event, who, what)];
+    case 'claim_broken': return ['refused', h('strong', event.by), ' broke ', what, ' of ', who, ' ', h('q.note', event.note)];
     case 'claim_refused': return ['refused', refusalParts(event, who, what)];
     case 'message_sent': return ['message', who, ' wrote to ', h('strong', event.to), ' ', h('q.note', event.body)];
     case 'links_paused': return ['paused', who, ' paused its links'];
