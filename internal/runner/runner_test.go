@@ -60,6 +60,10 @@ func (s *scripted) Release(context.Context, proto.ReleaseRequest) (*proto.ClaimR
 	return &proto.ClaimReply{}, nil
 }
 
+func (*scripted) Refused(context.Context, proto.RefusedRequest) (*proto.RefusedReply, error) {
+	return &proto.RefusedReply{}, nil
+}
+
 func (*scripted) Check(context.Context, proto.CheckRequest) (*proto.CheckReply, error) {
 	return &proto.CheckReply{Free: true}, nil
 }
