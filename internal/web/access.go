@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 )
 
 // contentPolicy lets the page load its own files and nothing else. With no trusted type
@@ -35,7 +36,7 @@ func (s *Server) guard(routes http.Handler) http.Handler {
 			http.Error(w, "Another site may not open or call this page. Paste the address that `meshd ui` printed into the address bar.", http.StatusForbidden)
 		case sameSecret(first, s.token) && below:
 			routes.ServeHTTP(w, r)
-		case sameSecret(first, s.token), sameSecret(first, s.ticket) && !s.ticketUsed.Swap(true):
+		case sameSecret(first, s.token), sameSecret(first, s.ticket) && time.Now().Before(s.ticketExpires) && !s.ticketUsed.Swap(true):
 			http.Redirect(w, r, "/"+s.token+"/", http.StatusSeeOther)
 		default:
 			http.Error(w, "This address lacks the token of this run. Open the one that `meshd ui` printed on its first line.", http.StatusUnauthorized)

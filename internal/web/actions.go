@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/meshd/meshd/client"
@@ -15,7 +16,7 @@ import (
 
 // action is what a person has confirmed. The page can ask for nothing else of the sidecar.
 type action struct {
-	// Kind is send, read, release, break, pause, resume or forget.
+	// Kind is send, read, release, cancel (a waiter), break, pause, resume or forget.
 	Kind string `json:"kind"`
 	// Target is the recipient's address, or the message, claim or runtime.
 	Target string `json:"target"`
@@ -75,15 +76,8 @@ func (a action) perform(ctx context.Context, s *sidecar, session string) (string
 	case "read":
 		_, err := s.Ack(ctx, proto.AckRequest{Session: session, IDs: []string{a.Target}})
 		return "Marked the message " + a.Target + " as read.", err
-	case "release":
-		reply, err := s.Release(ctx, proto.ReleaseRequest{Claim: a.Target, Session: session, Force: true})
-		if err != nil {
-			return "", err
-		}
-		if reply.Claim.Reason != proto.ReasonReleased && reply.Claim.Reason != proto.ReasonWithdrawn {
-			return fmt.Sprintf("The claim of %s had already ended (%s).", describe(reply.Claim), reply.Claim.Reason), nil
-		}
-		return "Released the claim of " + describe(reply.Claim) + "." + unseen(reply.UnseenBy), nil
+	case "release", "cancel":
+		return a.release(ctx, s, session)
 	case "break":
 		return a.breakClaim(ctx, s, session)
 	case "pause":
@@ -93,13 +87,43 @@ func (a action) perform(ctx context.Context, s *sidecar, session string) (string
 		_, err := s.LinkResume(ctx)
 		return "Resumed the links.", err
 	case "forget":
-		reply, err := s.Forget(ctx, proto.ForgetRequest{Runtime: a.Target})
-		if err != nil {
-			return "", err
-		}
-		return "Forgot " + a.Target + "." + unseen(reply.UnseenBy), nil
+		return a.forget(ctx, s)
 	}
 	return "", proto.Errorf(proto.InvalidRequest, "there is no action %.40q; reload the page", a.Kind)
+}
+
+// release does only what was confirmed, though the claim may have changed while the dialog was open.
+func (a action) release(ctx context.Context, s *sidecar, session string) (string, error) {
+	before, err := s.Get(ctx, proto.GetRequest{Claim: a.Target})
+	if err != nil {
+		return "", err
+	}
+	if before.Claim.State == proto.Released {
+		return fmt.Sprintf("The claim of %s had already ended (%s).", describe(before.Claim), before.Claim.Reason), nil
+	}
+	reply, err := s.Release(ctx, proto.ReleaseRequest{Claim: a.Target, Session: session, Force: true, IfWaiting: a.Kind == "cancel"})
+	if err != nil {
+		return "", err
+	}
+	if reply.Claim.State != proto.Released {
+		return "", proto.Errorf(proto.ClaimConflict, "the claim of %s has been granted meanwhile, so nothing was done; close this, and look again", describe(reply.Claim))
+	}
+	return "Released the claim of " + describe(reply.Claim) + "." + unseen(reply.UnseenBy), nil
+}
+
+func (a action) forget(ctx context.Context, s *sidecar) (string, error) {
+	state, err := s.State(ctx, proto.StateRequest{Limit: 1})
+	if err != nil {
+		return "", err
+	}
+	if slices.ContainsFunc(state.Runtimes, func(r proto.Runtime) bool { return r.Name == a.Target && r.State == proto.StateLinked }) {
+		return "", proto.Errorf(proto.InvalidRequest, "%s is back, so nothing was done", a.Target)
+	}
+	reply, err := s.Forget(ctx, proto.ForgetRequest{Runtime: a.Target})
+	if err != nil {
+		return "", err
+	}
+	return "Forgot " + a.Target + "." + unseen(reply.UnseenBy), nil
 }
 
 func (a action) breakClaim(ctx context.Context, s *sidecar, session string) (string, error) {

@@ -80,8 +80,8 @@ func (m *monitor) followHistory(ctx context.Context, s *sidecar) {
 			failed := *reader.history
 			failed.loading, failed.problem = false, fmt.Sprintf("History could not be read, and is asked for again: %v", err)
 			reader.publish(&failed)
+			pause(ctx, silentFor)
 		}
-		pause(ctx, silentFor)
 	}
 }
 

@@ -61,6 +61,7 @@ type Server struct {
 	// token is the first segment of every path, and ticket a path that leads there once.
 	token, ticket string
 	ticketUsed    atomic.Bool
+	ticketExpires time.Time
 
 	polls chan struct{}
 	// drawing lets one view be worked out at a time, which a [claims.Listing] requires.
@@ -71,7 +72,7 @@ type Server struct {
 func New(config Config, listener net.Listener) *Server {
 	return &Server{
 		config: config, listener: listener, monitor: newMonitor(config), files: fileList{root: config.Checkout},
-		token: rand.Text(), ticket: rand.Text(), polls: make(chan struct{}, maxPolls),
+		token: rand.Text(), ticket: rand.Text(), ticketExpires: time.Now().Add(time.Minute), polls: make(chan struct{}, maxPolls),
 	}
 }
 

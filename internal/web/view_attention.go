@@ -20,6 +20,8 @@ type attentionView struct {
 	Waits    some[wait]        `json:"waits"`
 	Overlaps some[overlap]     `json:"overlaps"`
 	Inbox    []proto.Message   `json:"inbox,omitempty"`
+	// Notes say what the view may be missing.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // wait is a claim that waits, and those in its way.
@@ -43,7 +45,11 @@ func (v *attentionView) count() int {
 }
 
 func (s *snapshot) attention(now time.Time) *attentionView {
-	return &attentionView{Findings: s.causes(), Contests: s.contests(), Waits: s.waits(now), Overlaps: s.overlaps(), Inbox: s.inbox}
+	view := &attentionView{Findings: s.causes(), Contests: s.contests(), Waits: s.waits(now), Overlaps: s.overlaps(), Inbox: s.inbox, Notes: s.work.notes}
+	if len(s.inbox) == maxInbox {
+		view.Notes = append(slices.Clip(view.Notes), "Only the oldest messages for you are shown. Mark them as read to see any later ones.")
+	}
+	return view
 }
 
 // causes returns the findings that no other explains, errors first.

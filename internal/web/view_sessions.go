@@ -40,6 +40,7 @@ type workRow struct {
 	Paths  some[proto.WorkPath] `json:"paths"`
 	// Overlaps names the sessions whose work changes some of the same paths.
 	Overlaps some[string] `json:"overlaps"`
+	Notes    []string     `json:"notes,omitempty"`
 }
 
 // worker is all that is known of one session.
@@ -122,7 +123,7 @@ func (s *snapshot) sessionRow(w *worker, runtime proto.RuntimeState) sessionRow 
 		Runtime: runtime, Claims: s.claimRows(w.claims, shownOfSession),
 	}
 	for _, piece := range w.work {
-		shown := workRow{Branch: piece.Branch, Paths: someOf(piece.Paths, shownPaths)}
+		shown := workRow{Branch: piece.Branch, Paths: someOf(piece.Paths, shownPaths), Notes: piece.Notes}
 		for _, other := range piece.Overlaps {
 			shown.Overlaps.add(other.Session, shownBlockers)
 		}

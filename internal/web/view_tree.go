@@ -178,7 +178,7 @@ func (s *snapshot) markedTree(f filter) *branch {
 // unfold opens the directories that the user opened, and level by level those that have
 // something to show and still fit.
 func unfold(root *branch, open, shut []string, filtered bool) {
-	rows := len(root.children)
+	rows := min(len(root.children), shownChildren)
 	for queue := root.entries(); len(queue) > 0 && rows < shownRows; queue = queue[1:] {
 		b := queue[0]
 		fits := rows+len(b.children) <= openRows && (filtered || b.below != tally{})

@@ -58,6 +58,21 @@ func TestEachActionIsConfirmedAndLogged(t *testing.T) {
 	p.confirm("Release", "Released the claim of alpha/agent on src/"+markup+".")
 	wantLogged(t, alpha, proto.ClaimReleased, func(e proto.LogEvent) bool { return e.Claim == claim && e.By == "ui" })
 
+	// A waiter that is granted while the dialog is open stays held.
+	gate := alpha.Claim("agent", "lib").Claim.ID
+	queue(t, alpha, "next", "lib/next", "")
+	p.click("Release lib/next")
+	alpha.Release(gate)
+	harness.Eventually(t, "the waiter is granted", func() error {
+		if harness.Ask[*proto.StateReply](alpha, &proto.StateRequest{Session: "next"}).Claims[0].State != proto.Held {
+			return proto.NotHeld
+		}
+		return nil
+	})
+	p.click("Release")
+	p.see("dialog .failure", "granted meanwhile")
+	p.press("Escape")
+
 	foreign := beta.Claim("reviewer", "docs").Claim.ID
 	p.click("Break docs")
 	p.must(p.tab.Type("hotfix " + markup))

@@ -25,7 +25,7 @@ export function endButton(claim, frame) {
   const subject = h('p.subject', h('code', paths), note(claim.note));
   if (claim.local) {
     const waits = claim.state === 'waiting';
-    return button('Release', `Release ${paths} of ${claim.owner}`, { kind: 'release', target: claim.id }, {
+    return button('Release', `Release ${paths} of ${claim.owner}`, { kind: waits ? 'cancel' : 'release', target: claim.id }, {
       title: `Release the claim of ${claim.owner}?`, verb: 'Release', risky: true,
       body: [subject, h('p',
         waits ? 'It loses its place in the queue, and its request fails. ' : 'Others can take these paths at once, even if it is still editing them. ',

@@ -25,7 +25,8 @@ export function h(selector, ...rest) {
 
 /** Makes the children of an element what is described. */
 export function patch(parent, ...children) {
-  const unused = new Map([...parent.childNodes].map((node) => [descriptions.get(node).key, node]));
+  // A translator or an extension may have added nodes. They have no key, and so are removed.
+  const unused = new Map([...parent.childNodes].map((node) => [descriptions.get(node)?.key ?? node, node]));
   const nodes = flatten(children, '').map((wanted) => {
     const node = unused.get(wanted.key) ?? create(wanted.tag);
     unused.delete(wanted.key);
@@ -81,7 +82,7 @@ function update(node, wanted) {
       if (node[name] !== value) node[name] = value;
     } else if (name !== 'key' && value !== before[name]) {
       if (value == null || value === false) node.removeAttribute(name);
-      else node.setAttribute(name, value === true ? '' : value);
+      else node.setAttribute(name, value === true ? '' : String(value).replace(unprintable, spellOut));
     }
   }
   patch(node, ...wanted.children);

@@ -47,6 +47,14 @@ function shortcut(event) {
   }
 }
 
+// After a fault of its own the page may stand still, and must not look live.
+function failed() {
+  const notice = document.getElementById('failed');
+  notice.textContent = 'This page has failed, and may be out of date. Reload it.';
+}
+
+addEventListener('error', failed);
+addEventListener('unhandledrejection', failed);
 addEventListener('hashchange', refollow);
 addEventListener('resize', draw);
 addEventListener('keydown', shortcut);

@@ -2,7 +2,7 @@
 
 import { endButton, forgetButton, linksButton, readButton, sendButton } from '../actions.js';
 import { h } from '../dom.js';
-import { advice, badge, claimBadge, claimTime, empty, howToBegin, icon, more, note, pathList, section, sessionLink } from '../parts.js';
+import { advice, badge, claimBadge, claimTime, empty, howToBegin, icon, more, note, pathList, remarks, section, sessionLink } from '../parts.js';
 import { address } from '../route.js';
 import { ago, capital, number, since } from '../words.js';
 
@@ -69,6 +69,7 @@ function body(view, frame) {
     items.length > 0 && section(capital(title), h('div.card', items.map((item) => show(item, frame))), more(rest, title));
   const unused = frame.sessions + frame.held + frame.waiting + frame.work === 0;
   return [
+    remarks(view.notes),
     group('findings', { items: view.findings }, finding),
     group('contests', view.contests, contest),
     group('waits', view.waits, wait),

@@ -12,7 +12,7 @@ const claimLine = (claim, frame) =>
     h('span.what', pathList(claim.paths), ' ', note(claim.note), ' ', h('span.faint', claimTime(claim))),
     endButton(claim, frame));
 
-function workLine({ branch, paths, overlaps }) {
+function workLine({ branch, paths, overlaps, notes = [] }) {
   const { items = [] } = paths;
   const edited = items.some(({ state }) => state === 'uncommitted');
   return h('li', { key: branch },
@@ -20,6 +20,7 @@ function workLine({ branch, paths, overlaps }) {
     h('span.what',
       pathList({ items: [...new Set(items.map(({ path }) => path))], more: paths.more }),
       h('span.also', branch && ['on ', h('code', branch)], branch && edited && ', ', edited && 'not all committed'),
+      notes.map((text) => h('span.also.faint', text)),
       overlaps.items && h('span.also', badge('overlap', 'overlaps'), ' ', overlaps.items.map((other, i) => [i > 0 && ', ', sessionLink(other)]),
         overlaps.more > 0 && ` and ${number(overlaps.more)} more`)));
 }

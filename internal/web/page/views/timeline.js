@@ -20,6 +20,7 @@ function contendedRow({ path, refusals, waits, waited, waiting }) {
 const causes = { trimmed: 'it was trimmed', new_epoch: 'its journal began anew', departed: 'that runtime has departed' };
 
 const limits = ({ loading, problem, from, gaps = [] }) => remarks([
+  route().params.has('q') && 'The filter looks for its words in the first 8 paths of a claim. `meshd log PATH` also finds the claims of directories and patterns.',
   problem,
   loading ? 'Reading earlier history…' : from && `This page has the history from ${clock(from)} on. \`meshd log\` reads further back.`,
   ...gaps.slice(0, 5).map(({ runtime, before, cause }) => `The history of ${runtime}${before ? ` before ${clock(before)}` : ''} is missing: ${causes[cause] ?? spaced(cause)}.`),
