@@ -243,6 +243,9 @@ func (h *hook) edit(ctx context.Context, files []checkout.File) error {
 	if verdict.Stale.Mistake != nil {
 		h.warnOf(safe(verdict.Stale.Mistake.Error()))
 	}
+	if notes := strings.Join(verdict.Stale.Notes, "; "); notes != "" && agent.Book.Once(ctx, agent.ID, "unlanded", notes) && guard.Compares(ctx, agent.Checkout) {
+		h.warnOf("a stale copy may go unnoticed: " + safe(notes))
+	}
 	if len(verdict.Stale.Lacks) > 0 && !verdict.Stale.Stops() {
 		warning := h.staleWarning(verdict.Stale)
 		if addParagraph(&h.answer.Warning, warning); agent.ID != "" {

@@ -118,6 +118,7 @@ func (a *app) staleWarning(stale guard.Stale) string {
 	var shown []proto.Unlanded
 	for _, u := range stale.Lacks[:min(len(stale.Lacks), mostChangesNamed)] {
 		u.Path, u.Branch, u.Author, u.Command = inert(u.Path), inert(u.Branch), inert(u.Author), slices.Clone(u.Command)
+		u.State = proto.WorkState(inert(string(u.State)))
 		if slices.ContainsFunc(u.Command, func(word string) bool { return word != inert(word) }) {
 			u.Command = []string{"git", "merge", u.Commit}
 		}

@@ -29,6 +29,8 @@ const (
 type Stale struct {
 	Lacks  []proto.Unlanded
 	Policy Policy
+	// Notes say why there may be more than Lacks.
+	Notes []string
 	// Mistake is set if meshd.stale has a value that means nothing. The policy is then the default.
 	Mistake error
 }
@@ -50,6 +52,7 @@ func (g *Guard) Stale(ctx context.Context, c *checkout.Checkout, files []string)
 		if err != nil {
 			return Stale{}, err
 		}
+		stale.Notes = check.UnlandedNotes
 		if stale.Lacks = append(stale.Lacks, check.Unlanded...); len(stale.Lacks) > maxBlocked {
 			break
 		}
@@ -75,6 +78,12 @@ func (g *Guard) Stale(ctx context.Context, c *checkout.Checkout, files []string)
 		stale.Policy = Warn
 	}
 	return stale, nil
+}
+
+// Compares reports whether the hooks are to tell of stale copies in a checkout.
+func Compares(ctx context.Context, c *checkout.Checkout) bool {
+	policy, _ := policyOf(ctx, c.Root)
+	return policy != Off
 }
 
 func policyOf(ctx context.Context, root string) (Policy, error) {
