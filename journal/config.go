@@ -36,6 +36,8 @@ type Config struct {
 	// write there. A write's first step is "append", "replace", "drop", "trim"
 	// or "repair", and its later ones add a suffix, as in "append.stored".
 	Fault func(op, runtime string) error
+	// Voter has new replicas staged too. Otherwise a kill can leave half of one, which looks like a loss, and would cost a voter its seat.
+	Voter bool
 }
 
 // Retention bounds each journal's history: the entries before its last whole

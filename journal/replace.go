@@ -80,7 +80,7 @@ func (s *Store) stageAndInstall(ctx context.Context, st *stream, entries []*prot
 	if err := errors.Join(ctx.Err(), s.disk.take(3*rawBytes(entries))); err != nil {
 		return err
 	}
-	if s.isOwn(st) || st.pending != nil || st.files.Exists() {
+	if s.isOwn(st) || s.cfg.Voter || st.pending != nil || st.files.Exists() {
 		path := s.cfg.stagePath(st.runtime)
 		staged := stage{entries: entries, own: s.isOwn(st)}
 		if err := staged.write(path); err != nil {
@@ -94,7 +94,7 @@ func (s *Store) stageAndInstall(ctx context.Context, st *stream, entries []*prot
 	return s.install(ctx, st, entries)
 }
 
-// install builds the stream from entries. They are staged, unless it is a new replica.
+// install builds the stream from entries. They are staged, unless it is a new replica of a runtime that does not vote.
 func (s *Store) install(ctx context.Context, st *stream, entries []*proto.Sealed) error {
 	st.shape.Lock()
 	defer st.shape.Unlock()

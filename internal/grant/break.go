@@ -1,6 +1,7 @@
 package grant
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/meshd/meshd/claims"
@@ -19,6 +20,9 @@ func (g *Grants) BreakLetter(req *proto.BreakRequest, runtime string, record *pr
 	case r != nil && !r.IsMember():
 		return nil, proto.Errorf(proto.NotFound, "runtime %s has left or is forgotten, and only it could end claim %s; the claim lapses at %s",
 			runtime, record.ID, record.Expires().Time().Format(timeFormat))
+	case r != nil && r.LastHeard == 0:
+		return nil, proto.Errorf(proto.NotActive, "%s has not been heard since this sidecar started, so it is not known to run a release that can break a claim; "+
+			"ask again when `meshd status` shows it as linked, or on another member", runtime)
 	case r != nil && r.Lacks(proto.FeatureBreak):
 		return nil, proto.Errorf(proto.UpgradeNeeded, "%s runs a release that cannot break a claim; upgrade meshd there, or ask the holder with `meshd send %[1]s/%s`",
 			runtime, record.Terms.Session)
@@ -58,5 +62,5 @@ func expiry(c *claims.Claim) ending {
 
 func errBroken(c *claims.Claim) *proto.Error {
 	return proto.Errorf(proto.Broken, "%s has broken claim %s, so it is not renewed, and ends at %s; `meshd inbox` has the reason; finish and release it",
-		c.BrokenBy, c.ID, c.Expires().Time().Format(timeFormat))
+		c.BrokenBy, c.ID, cmp.Or(c.Locked, c.Expires()).Time().Format(timeFormat))
 }

@@ -150,12 +150,12 @@ func (l *locks) touch(c *claims.Claim) {
 	}
 }
 
-// exposedTo returns those of the members that have not seen a lock who are away, and may
-// grant its paths without the voters.
+// exposedTo returns those of the members that have not seen a lock who may hold or grant its
+// paths without the voters: they are away, or their journals have yet to arrive.
 func (l *locks) exposedTo(c *claims.Claim, unseen []string) []string {
-	protected := l.grants.Table.WhollyProtected(c)
+	protected, backlog := l.grants.Table.WhollyProtected(c), round.Backlog(l.grants.peers, nil)
 	return slices.DeleteFunc(slices.Clone(unseen), func(name string) bool {
 		m := l.grants.peers.Get(name)
-		return m == nil || !m.IsMember() || !m.Away() || protected && l.voters.InForceAt(m)
+		return m == nil || (!m.IsMember() || !m.Away()) && !slices.Contains(backlog, name) || protected && l.voters.InForceAt(m)
 	})
 }

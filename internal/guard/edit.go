@@ -211,6 +211,10 @@ func (g *Guard) hold(ctx context.Context, file checkout.File, req proto.ClaimReq
 		if c.State == proto.Held && c.Mode == proto.Exclusive {
 			// A claim from before its paths were protected is not renewed, and a lock is taken instead.
 			reply, err := g.Mesh.Renew(ctx, proto.RenewRequest{Claim: c.ID, Session: g.Session})
+			if errors.Is(err, proto.Broken) {
+				// It covers the file until it ends, and a message tells the agent when that is.
+				return cover{reply: &proto.ClaimReply{Claim: c}}
+			}
 			if !errors.Is(err, proto.NotHeld) && !errors.Is(err, proto.InvalidRequest) {
 				return cover{reply: reply, err: err}
 			}

@@ -50,6 +50,6 @@ func journalConfig(dir *datadir.Dir, cfg *Config, id datadir.Identity) journal.C
 	return journal.Config{
 		StoreDir: dir.StorePath(), Dir: dir.JournalPath(), OpenedBefore: datadir.HasRun(dir.Path()),
 		Self: id.Name, Mesh: id.Secret.Mesh(), Signer: proto.NewSigner(id.Seed),
-		Policy: cfg.Policy, Retention: *cfg.Retention, Log: cfg.Log, Fault: cfg.Faults.Write,
+		Policy: cfg.Policy, Retention: *cfg.Retention, Log: cfg.Log, Fault: cfg.Faults.Write, Voter: cfg.Voter,
 	}
 }

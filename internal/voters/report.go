@@ -43,6 +43,9 @@ func (v *Voters) Shortfall() *Shortfall {
 			continue
 		}
 		s := &Shortfall{reason: proto.NoMajority, cause: "a lock needs most of " + v.describe(set) + ", and " + v.notVoting(set), remedy: restore}
+		if most(set, func(seat *proto.Seat) bool { return v.state(seat) == proto.Unseated }) {
+			s.remedy = "most seats are void, so run `meshd voters force --lost` with their names, even if those runtimes run"
+		}
 		if v.peers.Paused {
 			s.remedy = "run `meshd link resume`"
 		}
