@@ -58,12 +58,13 @@ func accountsConfig(lim limits) string {
 // serviceSubjects are spelled out because denying "mesh.*" would also refuse a
 // subscription to "mesh.>", which is the first thing that people try.
 var serviceSubjects = []string{
-	proto.SubjectClaim, proto.SubjectRenew, proto.SubjectRelease,
+	proto.SubjectClaim, proto.SubjectRenew, proto.SubjectRelease, proto.SubjectBreak, proto.SubjectRefused,
 	proto.SubjectGet, proto.SubjectCheck, proto.SubjectState, proto.SubjectEvents, proto.SubjectDoctor,
 	proto.SubjectLinkPause, proto.SubjectLinkResume, proto.SubjectLinkAdd, proto.SubjectLinkRemove,
 	proto.SubjectForget, proto.SubjectLeave,
 	proto.SubjectSessionOpen, proto.SubjectSessionClose, proto.SubjectSessionTouch, proto.SubjectSessions,
 	proto.SubjectSend, proto.SubjectPending, proto.SubjectSent, proto.SubjectFlush, proto.SubjectAck,
+	proto.SubjectWork, proto.SubjectWorkDrop, proto.SubjectVoters, proto.SubjectVotersSet, proto.SubjectVotersForce,
 }
 
 // localPermissions keep a client from speaking as the sidecar. A wildcard
