@@ -28,6 +28,7 @@ func (n *Node) breakClaim(call *answer.Call, req *proto.BreakRequest) *proto.Err
 		// There is nothing to wait for, and the answer can show the result.
 		n.grants.Break(proto.Address{Runtime: runtime, Session: req.Session}, letter.Break)
 	}
+	stamp := n.journal.LastQueued()
 	n.rounds.Begin(round.Linked, func(o round.Outcome) {
 		n.journal.WhenStored(func(err *proto.Error) {
 			switch state := n.state(runtime); {
@@ -36,6 +37,10 @@ func (n *Node) breakClaim(call *answer.Call, req *proto.BreakRequest) *proto.Err
 			case state == nil || state.Claim(req.Claim) == nil:
 				call.Refuse(grant.ErrNoClaim(req.Claim)) // Its journal was replaced meanwhile.
 			default:
+				if end := state.Claim(req.Claim).End; end != nil && runtime == n.config.Name {
+					// It may have ended during the round, and the answer must not say that others know.
+					o = round.Tally(n.peers, max(stamp, end.Stamp))
+				}
 				call.Reply(&proto.ClaimReply{Claim: n.grants.Reader().Show(runtime, state.Claim(req.Claim)), UnseenBy: o.Unseen})
 			}
 		})
