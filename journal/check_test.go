@@ -428,6 +428,22 @@ func TestOnlyThreePoliciesAreKnown(t *testing.T) {
 	}
 }
 
+func TestAVoterKilledAsAReplicaBeginsHasLostNothing(t *testing.T) {
+	for _, step := range replaceSteps {
+		t.Run(step, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, Strict)
+			r.cfg.Voter = true
+			r.start().begin(newWriter(self, epoch))
+			r.failAt(step, 1)
+			wantErr(t, r.Replace(t.Context(), other, newWriter(other, epoch).entries), errInjected)
+			if r = r.kill().start(); r.found.LostReplica {
+				t.Fatal("the kill counts as a loss")
+			}
+		})
+	}
+}
+
 func TestALostReplicaIsReportedUntilANewEpochBegins(t *testing.T) {
 	for name, damage := range map[string]func(*rig, *writer){
 		"a hole":         func(r *rig, w *writer) { r.flip(w.at(9)) },

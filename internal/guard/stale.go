@@ -80,10 +80,11 @@ func (g *Guard) Stale(ctx context.Context, c *checkout.Checkout, files []string)
 	return stale, nil
 }
 
-// Compares reports whether the hooks are to tell of stale copies in a checkout.
+// Compares reports whether the user of a checkout relies on being told of stale copies.
 func Compares(ctx context.Context, c *checkout.Checkout) bool {
 	policy, _ := policyOf(ctx, c.Root)
-	return policy != Off
+	reports, _ := git(ctx, c.Root, "config", "--type=bool", "--get", "meshd.report") // it fails if there is none
+	return policy != Off && strings.TrimSpace(reports) != "false"
 }
 
 func policyOf(ctx context.Context, root string) (Policy, error) {
