@@ -31,7 +31,7 @@ linters:
             - ${base-path}/fold/*.go
             - ${base-path}/claims/*.go
             - ${base-path}/catchup/*.go
-            - ${base-path}/internal/{assert,clock,prose,doctor,roster,writer,answer,round,voters,grant,inbox,node}/*.go
+            - ${base-path}/internal/{assert,clock,prose,doctor,roster,writer,answer,round,voters,grant,slots,inbox,node}/*.go
             - "!$test"
           deny:
             - {pkg: os, desc: this package is pure}
@@ -121,6 +121,17 @@ linters:
             - github.com/meshd/meshd/internal/voters$
             - github.com/meshd/meshd/internal/writer$
           deny: *module
+        slots:
+          list-mode: lax
+          files: ["${base-path}/internal/slots/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/claims$
+            - github.com/meshd/meshd/internal/answer$
+            - github.com/meshd/meshd/internal/clock$
+            - github.com/meshd/meshd/internal/grant$
+            - github.com/meshd/meshd/internal/round$
+          deny: *module
         inbox:
           list-mode: lax
           files: ["${base-path}/internal/inbox/*.go", "!$test"]
@@ -149,6 +160,7 @@ linters:
             - github.com/meshd/meshd/internal/doctor$
             - github.com/meshd/meshd/internal/grant$
             - github.com/meshd/meshd/internal/inbox$
+            - github.com/meshd/meshd/internal/slots$
             - github.com/meshd/meshd/internal/prose$
             - github.com/meshd/meshd/internal/roster$
             - github.com/meshd/meshd/internal/round$

@@ -20,7 +20,7 @@ func (*LeaveRequest) Clean() *Error      { return nil }
 func (r *ClaimRequest) Clean() *Error {
 	return cmp.Or(checkSession(r.Session), checkPaths(r.Paths), r.Mode.clean(), checkTTL(r.TTL),
 		checkDuration("wait", r.Wait, 0, MaxWait), r.Require.clean(),
-		checkText("note", r.Note, MaxNoteBytes), checkText("request_id", r.RequestID, MaxRequestID), checkWorktree(r.Worktree))
+		checkText("note", r.Note, MaxNoteBytes), checkText("request_id", r.RequestID, MaxRequestID), checkWorktree(r.Worktree), r.checkSlots())
 }
 
 func (r *RenewRequest) Clean() *Error {

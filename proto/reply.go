@@ -62,6 +62,8 @@ type ClaimReply struct {
 	// ExposedTo names the members of UnseenBy that are away, and for whom a lock's paths
 	// are not all protected. They can be claimed there as long as no lock is asked for.
 	ExposedTo []string `json:"exposed_to,omitempty"`
+	// Slot, from 1, answers a request with slots.
+	Slot int `json:"slot,omitempty"`
 }
 
 // Unaware returns the members that a worker should be warned of, because the same paths

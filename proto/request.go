@@ -33,6 +33,8 @@ type ClaimRequest struct {
 	RequestID string    `json:"request_id,omitempty"`
 	// Worktree is as in a [CheckRequest].
 	Worktree string `json:"worktree,omitempty"`
+	// Slots asks for one of so many slots of the one name in Paths, and not for the name itself.
+	Slots int `json:"slots,omitempty"`
 }
 
 // RenewRequest restarts a claim's lease. The reply is a [ClaimReply].

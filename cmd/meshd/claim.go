@@ -37,7 +37,8 @@ The answer says which changes to the paths this checkout lacks.`,
 		Example: `  meshd claim src/api --note "new router"
   meshd claim 'docs/**/*.md' --ttl 2h
   meshd claim src/api --fresh --wait 30m
-  meshd claim :/seat/release --wait 10m --require majority`,
+  meshd claim :/seat/release --wait 10m --require majority
+  meshd claim :/gpu --slots 4 --wait 1h`,
 		Args: needs("at least one path", 1, -1),
 		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
 			if req.Paths, err = a.scopes(args...); err != nil {
@@ -68,6 +69,7 @@ The answer says which changes to the paths this checkout lacks.`,
 	addRequireFlag(cmd, &req.Require)
 	cmd.Flags().Var(&ttl, "ttl", "how long the claim lasts unless it is renewed (default 15m)")
 	cmd.Flags().Var(&wait, "wait", waitUsage)
+	addSlotsFlag(cmd, &req.Slots)
 	cmd.Flags().BoolVar(&fresh, "fresh", false, "refuse if this checkout lacks changes to the paths; with --wait, wait for them to land")
 	cmd.Flags().StringVarP(&req.Note, "note", "m", "", "`TEXT` that tells others what the claim is for")
 	cmd.Flags().StringVar(&req.RequestID, "request-id", "", "an `ID` that makes it safe to repeat this command")
@@ -96,6 +98,9 @@ func describeGrant(verb, ifUnseen string) func(*proto.ClaimReply) string {
 			return safe(fmt.Sprintf("Claim %s on %s is %s.", c.ID, few(c.Paths), claimState(c))) + "\n"
 		}
 		text := safe(fmt.Sprintf("%s %s as %s (%s, expires %s).", verb, few(c.Paths), c.ID, c.Mode, relative(c.ExpiresAt))) + "\n"
+		if reply.Slot > 0 {
+			text += fmt.Sprintf("That is slot %d.\n", reply.Slot)
+		}
 		if c.State == proto.Contested {
 			text += safe(fmt.Sprintf("It is contested: claim %s was granted too, and one of the two will be lost.", c.Rival)) + "\n"
 		}

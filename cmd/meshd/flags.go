@@ -76,6 +76,10 @@ func addRequireFlag(cmd *cobra.Command, require *proto.Require) {
 		proto.RequireLocal, proto.RequireLinked, proto.RequireAll, proto.RequireMajority)
 }
 
+func addSlotsFlag(cmd *cobra.Command, slots *int) {
+	cmd.Flags().IntVar(slots, "slots", 0, "take one of `N` slots of a single name, so that it has at most N holders")
+}
+
 func addDeliveryFlag(cmd *cobra.Command, delivery *proto.Delivery) {
 	addWordFlag(cmd, delivery, "delivery", "auto_inject (default), or manual_flush to hold messages until a flush",
 		proto.AutoInject, proto.ManualFlush)

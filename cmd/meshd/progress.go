@@ -56,7 +56,9 @@ func (a *app) showWait(ctx context.Context, mesh *client.Client, req proto.Claim
 		}
 		return true
 	}
-	showConflicts()
+	if req.Slots == 0 {
+		showConflicts() // Other holders of a name with slots may be in nobody's way.
+	}
 
 	var looking sync.WaitGroup
 	looking.Go(func() {

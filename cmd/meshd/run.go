@@ -39,7 +39,7 @@ func runCommand(a *app) *cobra.Command {
 		Long: `Claim some paths, run a command while renewing the claim, and release it.
 
 Each run is a session of its own, so two runs in one worktree exclude each other. The command
-gets MESHD_CLAIM, MESHD_FENCE and MESHD_SESSION, and its exit status is the run's.
+gets MESHD_CLAIM, MESHD_FENCE, MESHD_SESSION and with --slots MESHD_SLOT. Its exit status is the run's.
 
 The claim is kept until the command's whole process group is gone, or for --linger after the
 command itself. What still runs then is killed if the command was signalled, and otherwise left.
@@ -48,7 +48,8 @@ If the claim is lost, or cannot be renewed before its lease ends, the command's 
 group is stopped and the status is 10.`,
 		GroupID: groupClaims,
 		Example: `  meshd run db/migrations -- make migrate
-  meshd run --wait 30m --require majority :/seat/release -- ./release.sh`,
+  meshd run --wait 30m --require majority :/seat/release -- ./release.sh
+  meshd run --slots 4 --wait 1h :/gpu -- sh -c 'CUDA_VISIBLE_DEVICES=$((MESHD_SLOT - 1)) ./train.sh'`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash < 1 || dash == len(args) {
 				return errors.New("run needs paths, then --, then a command")
@@ -96,6 +97,7 @@ group is stopped and the status is 10.`,
 	addRequireFlag(cmd, &req.Require)
 	cmd.Flags().Var(&ttl, "ttl", "the lease, which is renewed after a third of it (default "+span(runner.DefaultTTL)+")")
 	cmd.Flags().Var(&wait, "wait", waitUsage)
+	addSlotsFlag(cmd, &req.Slots)
 	cmd.Flags().Var(&linger, "linger", "how long the claim is kept for processes that outlive the command (default "+span(runner.DefaultLinger)+" after a signal, else "+span(runner.DefaultLingerAfterExit)+")")
 	cmd.Flags().StringVarP(&req.Note, "note", "m", "", "`TEXT` that tells others what the claim is for (default: the program's name)")
 	return cmd

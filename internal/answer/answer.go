@@ -33,18 +33,30 @@ type Calls struct {
 type Call struct {
 	id    RequestID
 	calls *Calls
+	// then, if set, takes the answer in place of a client.
+	then func(proto.Reply, *proto.Error)
 }
 
 // Begin takes a request.
 func (cs *Calls) Begin(id RequestID) *Call {
 	cs.Open++
-	return &Call{id, cs}
+	return &Call{id: id, calls: cs}
+}
+
+// Inner begins a request that one part of the core makes of another.
+func (cs *Calls) Inner(then func(proto.Reply, *proto.Error)) *Call {
+	cs.Open++
+	return &Call{calls: cs, then: then}
 }
 
 func (c *Call) end(body proto.Reply, err *proto.Error) {
 	cs := c.calls
 	assert.That(cs != nil, "a request is answered once")
-	c.calls, cs.Open, cs.Replies = nil, cs.Open-1, append(cs.Replies, Reply{c.id, body, err})
+	if c.calls, cs.Open = nil, cs.Open-1; c.then != nil {
+		c.then(body, err)
+	} else {
+		cs.Replies = append(cs.Replies, Reply{c.id, body, err})
+	}
 }
 
 // Reply answers now.

@@ -73,7 +73,7 @@ func TestEveryOperationIsAnEndpoint(t *testing.T) {
 	if len(info.Endpoints) != 30 {
 		t.Fatalf("%d endpoints", len(info.Endpoints))
 	}
-	if got := info.Endpoints[0].Metadata["request"]; got != "session, paths, mode?, ttl?, wait?, require?, note?, request_id?, worktree?" {
+	if got := info.Endpoints[0].Metadata["request"]; got != "session, paths, mode?, ttl?, wait?, require?, note?, request_id?, worktree?, slots?" {
 		t.Errorf("mesh.claim takes %q", got)
 	}
 	for _, e := range info.Endpoints {

@@ -17,6 +17,7 @@ func (n *Node) ownStored(err error) {
 		n.journal.Failed(err, catchup.RetryStoreAfter)
 		n.rounds.FailUnstored()
 		n.grants.RefuseWaiters(n.journal.Unstored())
+		n.pools.Dismiss("", n.journal.Unstored())
 		return
 	}
 	recovered := n.journal.Failure != nil

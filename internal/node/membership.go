@@ -11,6 +11,7 @@ import (
 // leave releases every claim and says that nobody should wait for this runtime.
 func (n *Node) leave(call *answer.Call) {
 	released := n.grants.EndAll(proto.ReasonSessionClosed, false)
+	n.pools.Dismiss("", proto.Errorf(proto.NotHeld, "this runtime left the mesh while a slot was asked for; ask again to come back"))
 	n.voters.Withdraw(proto.Errorf(proto.Reconfiguring, "this runtime has left the mesh, so the voters are as before; ask another"))
 	if !n.journal.Queued.Header().Left {
 		n.journal.Emit(&proto.Event{Kind: proto.RuntimeLeft})

@@ -18,6 +18,7 @@ import (
 	"github.com/meshd/meshd/internal/inbox"
 	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/internal/round"
+	"github.com/meshd/meshd/internal/slots"
 	"github.com/meshd/meshd/internal/voters"
 	"github.com/meshd/meshd/internal/writer"
 	"github.com/meshd/meshd/proto"
@@ -68,6 +69,7 @@ type Node struct {
 	rounds   *round.Rounds
 	voters   *voters.Voters
 	grants   *grant.Grants
+	pools    *slots.Pools
 	post     *inbox.Post
 	calls    answer.Calls
 
@@ -89,6 +91,7 @@ func newNode(config Config, now proto.Now) *Node {
 	n.rounds = &round.Rounds{Clock: n.clock, Journal: n.journal, Peers: n.peers}
 	n.voters = voters.New(config.Voting, n.rounds)
 	n.grants, n.post = grant.New(n.rounds, n.voters), inbox.NewPost(n.rounds)
+	n.pools = &slots.Pools{Grants: n.grants, Rounds: n.rounds, Calls: &n.calls}
 
 	n.grants.Notify, n.grants.FindForeign, n.post.State = n.post.Notify, n.findForeign, n.state
 	n.post.Break = n.grants.Break
@@ -113,7 +116,7 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 		n.enter()
 	}
 	// A round that ends can wake a waiter, and a waiter can begin a round.
-	for woken := true; woken; woken = n.grants.ReviewWoken() {
+	for woken := true; woken; woken = n.grants.ReviewWoken() || n.pools.Advance() {
 		n.voters.Advance()
 		n.rounds.End()
 	}
@@ -189,6 +192,7 @@ func (n *Node) take(input Input) {
 	case Stopping:
 		n.stopping, n.post.Stopping = true, true
 		n.grants.Stop()
+		n.pools.Dismiss("", proto.Stopping())
 		n.voters.Withdraw(proto.Stopping())
 	}
 }

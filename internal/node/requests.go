@@ -36,11 +36,14 @@ func (n *Node) dispatch(call *answer.Call, body proto.Request) *proto.Error {
 	}
 	switch req := body.(type) {
 	case *proto.ClaimRequest:
+		if req.Slots > 0 {
+			return n.pools.Claim(call, req)
+		}
 		return n.grants.Claim(call, req)
 	case *proto.RenewRequest:
 		return n.grants.Renew(call, req)
 	case *proto.ReleaseRequest:
-		return n.grants.Release(call, req)
+		return n.grants.Release(call, n.pools.Cancel(req))
 	case *proto.BreakRequest:
 		return n.breakClaim(call, req)
 	case *proto.SessionOpenRequest:
@@ -49,6 +52,7 @@ func (n *Node) dispatch(call *answer.Call, body proto.Request) *proto.Error {
 		return n.post.Touch(call, req, n.grants.RenewSession)
 	case *proto.SessionCloseRequest:
 		released := n.grants.EndSession(req.Session)
+		n.pools.Dismiss(req.Session, proto.Errorf(proto.NotHeld, "the session was closed while it asked for a slot; ask again"))
 		n.post.CloseSession(req.Session)
 		n.replyWritten(call, released)
 	case *proto.SendRequest:

@@ -98,7 +98,7 @@ func (k *keeper) refuseDeadlock(ctx context.Context) error {
 		return nil // the claim's own answer will say what is wrong
 	}
 	for _, c := range check.Conflicts {
-		if c.ID == k.job.Enclosing {
+		if otherSlots := want.Slots > 1 && proto.SlotOf(c.Paths) > 0; c.ID == k.job.Enclosing && !otherSlots {
 			// The refusal stands, recorded or not.
 			_, _ = k.mesh.Refused(ctx, proto.RefusedRequest{Session: want.Session, Paths: want.Paths, Via: "nested run", InTheWay: []string{c.Owner().String()}})
 			return proto.Errorf(proto.ClaimConflict, "claim %s is in the way, and belongs to the `meshd run` that started this one; "+

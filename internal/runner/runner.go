@@ -132,6 +132,9 @@ func Run(ctx context.Context, mesh Mesh, job Job) (Result, error) {
 	cmd := &exec.Cmd{Path: path, Args: job.Command, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 	cmd.Env = append(append(cmd.Env, job.Env...),
 		"MESHD_CLAIM="+k.claim.ID, fmt.Sprint("MESHD_FENCE=", k.claim.Fence), "MESHD_SESSION="+k.claim.Session)
+	if job.Claim.Slots > 0 {
+		cmd.Env = append(cmd.Env, fmt.Sprint("MESHD_SLOT=", proto.SlotOf(k.claim.Paths)))
+	}
 	p, err := start(cmd)
 	if err != nil {
 		return cannotStart(err)

@@ -19,6 +19,7 @@ func fieldHelp(name string) string {
 		"ttl":        "How long the claim lasts unless it is renewed, such as 90s, 10m or 2h. A new claim's default is 15m.",
 		"wait":       "How long to queue if the paths are taken, such as 30s. By default the claim is refused at once.",
 		"require":    "Who must have stored it before the answer: local, linked (the default: all who can be reached), all, or majority (most voters, which makes a claim a lock).",
+		"slots":      "Take one of this many slots of a single name, such as a pool of ports or GPUs, in place of the name itself. The answer says which.",
 		"note":       "What the work is. Those who are refused the paths read it.",
 		"request_id": "Any text that names this request. Repeating it writes nothing more.",
 		"claim":      "A claim's id.",

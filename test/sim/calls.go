@@ -81,6 +81,7 @@ func (w *world) checkReply(p *process, c *call, reply node.Reply) {
 		}
 	case *proto.ClaimReply:
 		w.checkClaimReply(p, c, body)
+		w.checkSlot(p, c, body)
 	case *proto.SendReply:
 		w.checkSendReply(p, c, body)
 	case *proto.StateReply:

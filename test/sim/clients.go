@@ -22,6 +22,9 @@ func (t *trial) chooseRequests() {
 	claims := []func(*trial, *process){(*trial).claim, (*trial).claim, (*trial).claim, (*trial).claim, (*trial).renew, (*trial).release, (*trial).read}
 	messages := []func(*trial, *process){(*trial).post, (*trial).post, (*trial).post, (*trial).openSession, (*trial).openSession, (*trial).collect}
 	t.requests = pick(t.world, claims, append(claims, (*trial).report), slices.Concat(claims, messages), append(messages, (*trial).claim))
+	if t.chance(0.15) {
+		t.requests = append(t.requests, slices.Repeat([]func(*trial, *process){(*trial).claimSlot}, len(t.requests))...)
+	}
 }
 
 func (t *trial) request() {
@@ -90,7 +93,7 @@ func (t *trial) claimAs(p *process, req *proto.ClaimRequest) {
 				t.ask(again, &proto.RenewRequest{Claim: granted.Claim.ID, TTL: t.ttl(), Require: t.require()}, ignore)
 			case t.chance(0.2):
 				part := *req
-				part.Paths = []string{req.Paths[0] + "/x"}
+				part.Paths, part.Slots = []string{req.Paths[0] + "/x"}, 0
 				t.claimAs(again, &part)
 			}
 		})

@@ -46,6 +46,7 @@ const (
 	noMajority           rareBranch = "refused without a majority"
 	votersChanged        rareBranch = "voters changed"
 	votersForced         rareBranch = "voters forced"
+	slotAfterWait        rareBranch = "second slot after a wait"
 	changeWithdrawn      rareBranch = "change of voters withdrawn"
 )
 
@@ -57,7 +58,7 @@ var rareBranches = []rareBranch{
 	repeatedClaim, grantAfterReturn, grantToNewcomer, forgottenHolder, outwaited,
 	catchingUp, lockFollows, lockPassed, lockRenewed, lockRaised, noMajority, votersChanged, votersForced, changeWithdrawn,
 	refusal(proto.ClaimConflict), refusal(proto.NotActive), refusal(proto.NotHeld), refusal(proto.StorageFailed),
-	refusal(proto.Reconfiguring), refusal(proto.ShuttingDown),
+	slotAfterWait, refusal(proto.Reconfiguring), refusal(proto.ShuttingDown),
 }
 
 func refusal(code proto.Code) rareBranch { return rareBranch("refused " + code) }

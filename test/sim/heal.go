@@ -269,7 +269,7 @@ func (t *trial) drain() (work string) {
 		}
 		own := p.heads[h.name].state()
 		for _, id := range slices.Sorted(maps.Keys(own.claims)) {
-			if waiting && (own.claims[id].fence != 0 || t.hopeless(p, t.ledger.leases[claimKey{h.name, id}])) {
+			if waiting && !t.keepsPlace(own.claims[id]) && (own.claims[id].fence != 0 || t.hopeless(p, t.ledger.leases[claimKey{h.name, id}])) {
 				t.ask(p, &proto.ReleaseRequest{Claim: id, Require: proto.RequireLocal}, ignore)
 			}
 		}

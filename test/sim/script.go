@@ -265,6 +265,7 @@ func (s *script) body(session string, c command) proto.Request {
 	switch args := c.args[1:]; c.verb {
 	case "claim":
 		req := &proto.ClaimRequest{Session: session, Paths: args, Mode: proto.Mode(c.options["mode"]), TTL: ttl, Require: require, RequestID: c.options["id"]}
+		req.Slots = s.number(cmp.Or(c.options["slots"], "0"))
 		if text, given := c.options["wait"]; given {
 			req.Wait = proto.Duration(s.duration(text))
 		}
@@ -273,6 +274,8 @@ func (s *script) body(session string, c command) proto.Request {
 		return &proto.RenewRequest{Claim: s.ids[args[0]], TTL: ttl, Require: require}
 	case "release":
 		return &proto.ReleaseRequest{Claim: s.ids[args[0]], Require: require, Session: c.options["by"], Force: c.options["by"] != ""}
+	case "cancel":
+		return &proto.ReleaseRequest{Session: session, RequestID: c.options["id"], IfWaiting: true}
 	case "get":
 		return &proto.GetRequest{Claim: s.ids[args[0]]}
 	case "state":
