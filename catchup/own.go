@@ -1,6 +1,8 @@
 package catchup
 
 import (
+	"time"
+
 	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/proto"
 )
@@ -20,8 +22,9 @@ type own struct {
 }
 
 type recentEntry struct {
-	hash  proto.Hash
-	stamp proto.Stamp
+	hash     proto.Hash
+	stamp    proto.Stamp
+	storedAt time.Duration
 }
 
 // Hearsay is what other runtimes report about this one, where it has to act.
@@ -56,7 +59,7 @@ func (t *Tracker) Remember(e *proto.Sealed) {
 	if n := len(e.Events); n > 0 {
 		o.stamp = e.Events[n-1].Stamp
 	}
-	o.recent = append(o.recent[max(0, len(o.recent)-recentEntries+1):], recentEntry{e.Hash, o.stamp})
+	o.recent = append(o.recent[max(0, len(o.recent)-recentEntries+1):], recentEntry{e.Hash, o.stamp, t.now.Mono})
 	o.position.Mark = e.Mark()
 }
 

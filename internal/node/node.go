@@ -126,6 +126,9 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 
 func (n *Node) effects() Effects {
 	pressure := n.rounds.Pressure()
+	if pressure.Unacked > 0 {
+		pressure.Late = n.tracker.Late()
+	}
 	pressure.AckWaits = n.tracker.OwesAck(n.journal.LastStored())
 	pressure.RoundWaits = pressure.RoundWaits || n.voters.AwaitsStore()
 	batch, writeAt := n.journal.Next(pressure)

@@ -19,6 +19,9 @@ const (
 	paceEntries = 2
 	manyRounds  = 4
 	paceFor     = 50 * time.Millisecond
+	// gatherFor takes the place of paceFor if the entries are only on their way to a
+	// far member. Waiting for its ack would add a round trip to every claim.
+	gatherFor = 3 * time.Millisecond
 	// lingerFor is how long after a write a waiter's events may wait for another.
 	lingerFor = 5 * time.Millisecond
 )
@@ -26,8 +29,9 @@ const (
 // Pressure holds the reasons for writing at once, or for gathering more events first.
 type Pressure struct {
 	// Rounds counts the open rounds, and Unacked the entries that their slowest member lacks.
-	Rounds  int
-	Unacked uint64
+	// Late leaves out those that have not had the time to cross and be acked.
+	Rounds        int
+	Unacked, Late uint64
 	// RoundWaits and AckWaits say that a round, or an ack of ours, waits for queued events.
 	RoundWaits, AckWaits bool
 }
@@ -36,7 +40,7 @@ type Pressure struct {
 func (w *Writer) Next(p Pressure) (*Batch, time.Duration) {
 	now := w.clock.Mono
 	if w.batch == nil {
-		if until := w.wroteAt + paceFor; now < until && p.paced() {
+		if until := w.wroteAt + p.pause(); now < until {
 			return nil, until
 		}
 		if until := w.wroteAt + lingerFor; now < until && !p.AckWaits && !p.RoundWaits && w.onlyWaiters() {
@@ -54,10 +58,22 @@ func (w *Writer) Next(p Pressure) (*Batch, time.Duration) {
 	return w.batch, clock.Never
 }
 
-// paced reports whether to let followers catch up first. An ack is never held back
-// for that, or two busy writers would wait for each other.
-func (p Pressure) paced() bool {
-	return !p.AckWaits && (p.Rounds > 0 && p.Unacked >= paceEntries || p.Rounds >= manyRounds && p.Unacked > 0)
+// pause returns how long after a write to let followers catch up. An ack is never held
+// back for that, or two busy writers would wait for each other.
+func (p Pressure) pause() time.Duration {
+	switch {
+	case p.AckWaits:
+		return 0
+	case p.tooMany(p.Late):
+		return paceFor
+	case p.tooMany(p.Unacked):
+		return gatherFor
+	}
+	return 0
+}
+
+func (p Pressure) tooMany(entries uint64) bool {
+	return p.Rounds > 0 && entries >= paceEntries || p.Rounds >= manyRounds && entries > 0
 }
 
 // onlyWaiters reports whether all that is queued only takes or keeps places in a

@@ -47,12 +47,17 @@ func meshdUnder(policy string) system {
 		if err != nil {
 			return nil, err
 		}
-		var like client
-		if w.contended {
-			like.wait = "50s"
-		}
-		return lockers(m[:w.hosts()].clients(w.clients, like))
+		return m.lockers(w)
 	}
+}
+
+// lockers connects a workload's clients.
+func (m mesh) lockers(w workload) ([]locker, error) {
+	var like client
+	if w.contended {
+		like.wait = "50s"
+	}
+	return lockers(m[:w.hosts()].clients(w.clients, like))
 }
 
 func etcd(ctx context.Context, l *lab, w workload) ([]locker, error) {

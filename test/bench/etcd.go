@@ -35,12 +35,16 @@ func (l *lab) launchEtcd(n int) (etcdCluster, error) {
 	cluster := make(etcdCluster, n)
 	var peers []string
 	for i := range cluster {
-		name, clientURL, peerURL := fmt.Sprint("etcd", i), "http://"+addresses[i], "http://"+addresses[n+i]
+		reached, err := l.wayTo(addresses[n+i])
+		if err != nil {
+			return nil, err
+		}
+		name, clientURL, peerURL := fmt.Sprint("etcd", i), "http://"+addresses[i], "http://"+reached
 		peers = append(peers, name+"="+peerURL)
 		cluster[i] = &etcdMember{lab: l, member: name, address: addresses[i], flags: []string{
 			"--name", name, "--data-dir", l.path(name), "--log-level", "error",
 			"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
-			"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL,
+			"--listen-peer-urls", "http://" + addresses[n+i], "--initial-advertise-peer-urls", peerURL,
 		}}
 	}
 	for _, m := range cluster {

@@ -31,6 +31,8 @@ type lab struct {
 	programs programs
 	report   *report
 	row      string
+	// distance, if set, lies between the members that are started from now on.
+	distance distance
 
 	scratch   string
 	processes []*process

@@ -40,6 +40,7 @@ var rows = []row{
 	{"contended", "3 runtimes, 64 clients queueing for one path", contendedRow},
 	{"latency1", "1 runtime, one client", latencyRow(1, 0.7)},
 	{"latency3", "3 runtimes, one client", latencyRow(3, 1.5)},
+	{"far", "3 runtimes 40 ms apart, 16 clients on their own paths and on one", farRow},
 	{"catchup", "a stopped member catches up", catchUpRow},
 	{"start", "start to first claim, and idle memory", startRow},
 	{"idle", "memory after minutes of idling", idleRow},

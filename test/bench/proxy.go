@@ -17,6 +17,8 @@ type proxy struct {
 	// tls says that the traffic is TLS, whose records are then counted.
 	tls     bool
 	records atomic.Int64
+	// distance, if set, slows each direction of each connection.
+	distance distance
 
 	mu sync.Mutex
 	// up is done while the proxy is cut.
@@ -29,7 +31,7 @@ func (l *lab) startProxy(target string, tls bool) (*proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &proxy{listener: listener, target: target, tls: tls}
+	p := &proxy{listener: listener, target: target, tls: tls, distance: l.distance}
 	p.heal()
 	l.onClear(func() {
 		_ = listener.Close()
@@ -77,6 +79,10 @@ func (p *proxy) carry(near net.Conn) {
 // copy returns when either end fails. Bytes are passed on as they are read, so
 // counting holds none back.
 func (p *proxy) copy(to io.Writer, from io.Reader) {
+	if p.distance != (distance{}) {
+		p.distance.carry(to, from)
+		return
+	}
 	if !p.tls {
 		_, _ = io.Copy(to, from)
 		return
