@@ -165,13 +165,12 @@ func (t *trial) mendVoters(h *host) {
 	if t.unsound, t.forcing = h.label+" is busy", false; p == nil || p.asleep || p.asks(proto.SubjectVotersSet, proto.SubjectVotersForce) {
 		return
 	}
-	var view *proto.VotersReply
-	t.ask(p, &proto.VotersRequest{}, func(reply node.Reply) { view, _ = reply.Body.(*proto.VotersReply) })
-	if t.look(p); view == nil {
+	view := t.readVoters(p)
+	if view == nil {
 		return
 	}
 	var names, unseated []string
-	sound := view.Reachable && len(view.Changes) == 0
+	sound := view.Reachable && len(view.Changes) == 0 && !t.leaverStillProposes()
 	for _, voter := range view.Voters {
 		names, sound = append(names, voter.Name), sound && voter.State == proto.Voting && !t.lost(voter.Name)
 		if voter.State == proto.Unseated {
@@ -197,12 +196,35 @@ func (t *trial) mendVoters(h *host) {
 	case t.forcing:
 	case len(lost) > 0:
 		t.forgetMissed(p)
-		t.ask(p, &proto.VotersForceRequest{Lost: lost}, func(reply node.Reply) {
+		// One that has lost its seat in one set may vote in another, and is then not lost.
+		t.ask(p, &proto.VotersForceRequest{Lost: lost[pick(t.world, 0, min(len(unseated), len(lost)-1)):]}, func(reply node.Reply) {
 			if reply.Err == nil {
 				t.sitOut(longestLock + proto.MaxClockSkew)
 			}
 		})
 	}
+}
+
+func (t *trial) readVoters(p *process) (view *proto.VotersReply) {
+	t.ask(p, &proto.VotersRequest{}, func(reply node.Reply) { view, _ = reply.Body.(*proto.VotersReply) })
+	t.look(p)
+	return view
+}
+
+// leaverStillProposes reports whether some host shows a change by a runtime that has left.
+// The others may have deleted the journal that says how it ended.
+func (t *trial) leaverStillProposes() bool {
+	left := func(change proto.VotersChange) bool {
+		return slices.ContainsFunc(t.hosts, func(h *host) bool { return h.name == change.By && t.head(h, h.name).state().left })
+	}
+	return slices.ContainsFunc(t.hosts, func(h *host) bool { return left(proto.VotersChange{By: h.name}) }) &&
+		slices.ContainsFunc(t.present(), func(h *host) bool {
+			if h.process == nil || h.process.asleep {
+				return false
+			}
+			view := t.readVoters(h.process)
+			return view != nil && slices.ContainsFunc(view.Changes, left)
+		})
 }
 
 func (p *process) asks(subjects ...string) bool {
