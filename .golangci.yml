@@ -31,7 +31,7 @@ linters:
             - ${base-path}/fold/*.go
             - ${base-path}/claims/*.go
             - ${base-path}/catchup/*.go
-            - ${base-path}/internal/{assert,clock,prose,doctor,roster,writer,answer,round,voters,grant,slots,inbox,node}/*.go
+            - ${base-path}/internal/{assert,clock,prose,doctor,roster,writer,answer,round,voters,presence,grant,slots,inbox,node}/*.go
             - "!$test"
           deny:
             - {pkg: os, desc: this package is pure}
@@ -105,6 +105,18 @@ linters:
             - github.com/meshd/meshd/internal/round$
             - github.com/meshd/meshd/internal/writer$
           deny: *module
+        presence:
+          list-mode: lax
+          files: ["${base-path}/internal/presence/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/internal/clock$
+            - github.com/meshd/meshd/internal/doctor$
+            - github.com/meshd/meshd/internal/roster$
+            - github.com/meshd/meshd/internal/round$
+            - github.com/meshd/meshd/internal/voters$
+            - github.com/meshd/meshd/internal/writer$
+          deny: *module
         grant:
           list-mode: lax
           files: ["${base-path}/internal/grant/*.go", "!$test"]
@@ -160,6 +172,7 @@ linters:
             - github.com/meshd/meshd/internal/doctor$
             - github.com/meshd/meshd/internal/grant$
             - github.com/meshd/meshd/internal/inbox$
+            - github.com/meshd/meshd/internal/presence$
             - github.com/meshd/meshd/internal/slots$
             - github.com/meshd/meshd/internal/prose$
             - github.com/meshd/meshd/internal/roster$
@@ -352,7 +365,7 @@ linters:
   exclusions:
     rules:
       - linters: [forbidigo]
-        path-except: ^(proto|fold|claims|catchup|internal/(assert|clock|prose|doctor|roster|writer|answer|round|voters|grant|inbox|node))/
+        path-except: ^(proto|fold|claims|catchup|internal/(assert|clock|prose|doctor|roster|writer|answer|round|voters|presence|grant|inbox|node))/
 
 formatters:
   enable: [gofmt]

@@ -116,6 +116,7 @@ func (t *Tracker) takePosition(from *link, p *proto.Position) *Member {
 	}
 	wasDeparted := m.r.Departure != nil
 	t.learn(m, p.Mark)
+	m.r.Describe(p)
 	if p.Bare {
 		m.r.Deleted(p.Mark)
 	}

@@ -48,8 +48,15 @@ func (t *Tracker) Findings(m *Member) (findings []proto.Finding) {
 		findings = append(findings, problem.On(m.name, format, args...))
 	}
 	away := m.r.Away()
-	if away {
-		add(doctor.MemberAway, "%s is away, so claims are granted without it, and those that require all are refused", m.name)
+	const isAway = "%s is away, so claims are granted without it, and those that require all are refused"
+	switch {
+	case !away:
+	case m.r.Ephemeral():
+		add(doctor.JobAway, isAway, m.name)
+	case m.r.Lacks(proto.FeatureForgottenLeases):
+		add(doctor.MemberAway, isAway+"; it runs the first release, so it is not forgotten by itself even if it is ephemeral", m.name)
+	default:
+		add(doctor.MemberAway, isAway, m.name)
 	}
 	if behind := m.r.Behind(t.own.position.Mark); behind > 0 && !round.Linked.Awaits(m.r) {
 		problem := doctor.UnseenWhileHeard
@@ -79,7 +86,8 @@ func (t *Tracker) Findings(m *Member) (findings []proto.Finding) {
 		add(doctor.Stalled, "entries of %s were asked of %s again and again, and do not arrive", m.name, in.source.peer)
 	}
 	if !away && m.r.Lacks(proto.FeatureForgottenLeases|proto.FeatureShortWaits) {
-		add(doctor.OlderRelease, "%s runs the first release: it may grant paths while it catches up, and if it dies its waiters block for their whole ttl", m.name)
+		add(doctor.OlderRelease, "%s runs the first release: it may grant paths while it catches up, and if it dies its waiters block for their whole ttl; "+
+			"it neither forgets killed CI jobs, nor drops out if it is one", m.name)
 	}
 	return findings
 }

@@ -51,4 +51,5 @@ func (t *Tracker) takeDepartureStamp(stamp proto.Stamp) {
 // describe makes p say what a journal's header does.
 func describe(p *proto.Position, header proto.Header) {
 	p.Supersedes, p.Heir, p.Locks, p.Proposes = header.Supersedes, header.Heir, header.Locks > 0, header.Proposal != nil
+	p.Ephemeral = header.Ephemeral
 }

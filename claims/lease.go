@@ -15,6 +15,9 @@ const clockStep = time.Millisecond
 // Leased returns when c's lease began, on our monotonic clock.
 func (c *Claim) Leased() time.Duration { return c.leased }
 
+// LeasedAfter reports whether this process wrote our lease after stamp.
+func (c *Claim) LeasedAfter(stamp proto.Stamp) bool { return c.written > stamp }
+
 // ShortenedAfter reports whether a renewal after stamp made our lease end sooner.
 func (c *Claim) ShortenedAfter(stamp proto.Stamp) bool { return c.shortened > stamp }
 

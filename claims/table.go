@@ -28,8 +28,9 @@ type Claim struct {
 	scopes []Scope
 	// leased is when the lease began or was stored here, on our monotonic clock.
 	leased time.Duration
-	// shortened is the stamp of our last renewal that made the lease end sooner.
-	shortened proto.Stamp
+	// written is the stamp of our last lease since the start, and shortened that of the
+	// last renewal that made the lease end sooner.
+	written, shortened proto.Stamp
 	// locked is when the confirmed lease of our lock ends, on our monotonic clock.
 	locked time.Duration
 	// protected says whether it overlaps the scopes that it was last compared with.
@@ -132,7 +133,7 @@ func (t *Table) Queued(change fold.Change, now proto.Now) *Claim {
 	}
 	t.update(c, record)
 	if change.Event.TTL > 0 {
-		c.leased, c.locked = now.Mono, min(c.locked, now.Mono+c.TTL)
+		c.leased, c.written, c.locked = now.Mono, change.Event.Stamp, min(c.locked, now.Mono+c.TTL)
 	}
 	if record.End != nil {
 		if key := c.Want().key(); t.byWant[key] == c {

@@ -121,6 +121,7 @@ func (s *State) commit(change Change) (evicted *proto.ClaimRecord) {
 		s.acks.delete(e.ID)
 	case proto.RuntimeStarted, proto.RuntimeLeft:
 		s.header.Left, s.header.Returning = e.Kind == proto.RuntimeLeft, e.Reason == proto.ReasonReturning
+		s.header.Ephemeral = e.Ephemeral
 	case proto.RuntimeForgotten:
 		// The zero mark, of a runtime that is known only by name, is not encoded.
 		s.putForgotten(&proto.ForgottenRecord{Runtime: e.Runtime, Mark: *cmp.Or(e.Mark, &proto.Mark{}), Stamp: e.Stamp})

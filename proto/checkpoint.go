@@ -44,6 +44,9 @@ type Header struct {
 	Voters   *VoterSet `msgpack:"vo,omitempty"`
 	Proposal *VoterSet `msgpack:"pr,omitempty"`
 	Locks    int       `msgpack:"lk,omitempty"`
+	// Ephemeral says that the runtime stops granting once it is out of touch, so that
+	// others may forget it unasked. The digest leaves it out.
+	Ephemeral bool `msgpack:"ep,omitempty"`
 }
 
 // ClaimRecord is a claim as its owner's journal has it. Records are shared

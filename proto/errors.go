@@ -129,7 +129,7 @@ const (
 	// CatchingUp: entries that a grant depends on are still on their way.
 	CatchingUp Inactivity = "catching_up"
 	// NotJoined: no member knows this runtime as one. It is ephemeral and has
-	// never linked, or it has left and nobody has confirmed its return.
+	// never linked or is out of touch, or it has left and nobody has confirmed its return.
 	NotJoined Inactivity = "not_joined"
 	// NoVoters: a lock was asked for, and the mesh has no voters.
 	NoVoters Inactivity = "no_voters"

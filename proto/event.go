@@ -28,9 +28,11 @@ const (
 	NoticeDropped    Kind = "notice_dropped"    // ID: it made room for a newer notice
 	AckDropped       Kind = "ack_dropped"       // ID: the sender no longer needs it
 
-	RuntimeStarted   Kind = "runtime_started" // Reason; also written to return after leaving or being forgotten
+	RuntimeStarted   Kind = "runtime_started" // Reason, Ephemeral; also written to return after leaving or being forgotten
 	RuntimeLeft      Kind = "runtime_left"
 	RuntimeForgotten Kind = "runtime_forgotten" // Runtime, Mark
+	// RuntimePresent changes no state. It is written only to be confirmed.
+	RuntimePresent Kind = "runtime_present"
 
 	// These change no state.
 	LinksPaused  Kind = "links_paused"
@@ -47,7 +49,7 @@ const (
 var kinds = []Kind{
 	ClaimAcquired, ClaimRenewed, ClaimHeld, ClaimReleased, ClaimBroken, ClaimRefused, SessionOpened, SessionClosed, LinksPaused, LinksResumed,
 	MessageSent, MessageAcked, MessageDelivered, MessageReturned, NoticeDropped, AckDropped,
-	RuntimeStarted, RuntimeLeft, RuntimeForgotten, WorkReported, WorkEnded,
+	RuntimeStarted, RuntimeLeft, RuntimeForgotten, RuntimePresent, WorkReported, WorkEnded,
 	VotersProposed, VotersWithdrawn, VotersSettled,
 }
 
@@ -89,6 +91,8 @@ type Event struct {
 	// Locked is the end of a lease that most voters have confirmed.
 	Locked Micros    `msgpack:"lk,omitempty"`
 	Voters *VoterSet `msgpack:"vo,omitempty"`
+	// Ephemeral is as in a [Header].
+	Ephemeral bool `msgpack:"ep,omitempty"`
 }
 
 // Terms is what a claim asks for.
@@ -155,7 +159,10 @@ const (
 	ReasonBroken        Reason = "broken"
 )
 
-// ReasonReturning marks the start of a runtime that left. A start without it
+// ReasonCutOff ends a claim of an ephemeral runtime that may be forgotten by others who never saw the lease.
+const ReasonCutOff Reason = "cut_off"
+
+// ReasonReturning marks the start of a runtime that left or may be forgotten. A start without it
 // follows once a member has confirmed the return.
 const ReasonReturning Reason = "returning"
 

@@ -52,6 +52,7 @@ func (e *Event) fields(w *walker) {
 	w.flag("at", &e.Attempt)
 	signed(w, "lk", &e.Locked, unlessEmpty)
 	optional(w, "vo", &e.Voters, (*VoterSet).fields)
+	w.flag("ep", &e.Ephemeral)
 }
 
 func (s *VoterSet) fields(w *walker) {
@@ -122,6 +123,7 @@ func (p *Position) fields(w *walker) {
 	unlisted(w, "de", p.Departure)
 	w.flag("lk", &p.Locks)
 	w.flag("pr", &p.Proposes)
+	w.flag("ep", &p.Ephemeral)
 }
 
 func (m *Mark) fields(w *walker) {

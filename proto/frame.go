@@ -172,6 +172,8 @@ type Position struct {
 	// and a proposal of voters. A vote counts once those journals are folded.
 	Locks    bool `msgpack:"lk,omitempty"`
 	Proposes bool `msgpack:"pr,omitempty"`
+	// Ephemeral repeats the journal's [Header] at Mark.
+	Ephemeral bool `msgpack:"ep,omitempty"`
 }
 
 // Departure says that nobody waits for a runtime until its journal passes Mark.

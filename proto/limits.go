@@ -79,6 +79,10 @@ const (
 	// WaitingTTL is the longest lease of a claim while it waits, so that one whose
 	// runtime has died is soon out of the way.
 	WaitingTTL = time.Minute
+	// PresenceTTL is how long an ephemeral runtime may grant after an event of its own that
+	// most voters confirm. Without voters any member may confirm, and the time is longer.
+	PresenceTTL              = time.Minute
+	PresenceTTLWithoutVoters = 10 * time.Minute
 	// MaxClockSkew is how far wall clocks may differ while the promises hold.
 	MaxClockSkew = time.Minute
 	// DeliveryTimeout is how long a session has to answer a delivery.

@@ -22,7 +22,7 @@ var (
 	Paused = Problem{proto.FindingNoLink, warning, "Run `meshd link resume`."}
 	NoLink = Problem{proto.FindingNoLink, warning,
 		"Check the network and that the others run; `meshd link ls` shows why each attempt failed. If a member has a new address, run `meshd link add HOST:PORT`. " +
-			"For members that are gone for good, such as killed CI jobs, run `meshd forget` with their names, or with --away for all that are away."}
+			"For members that are gone for good and do not drop out by themselves, run `meshd forget` with their names, or with --away for all that are away."}
 	LinkFails  = Problem{proto.FindingLinkFailing, warning, "Check the address and the network. Change a hub with `meshd restart --hub URL`, and drop an address with `meshd link remove`."}
 	NotInvited = Problem{proto.FindingNotJoined, severe,
 		"Start the sidecar with --join or MESHD_JOIN set to the output of `meshd invite`, or claim with --require local to work alone."}
@@ -30,6 +30,13 @@ var (
 		"Start a member that has joined, such as the inviter, and restore the link to it; `meshd link ls` shows why each attempt failed. To work alone, claim with --require local."}
 	AllLeft = Problem{proto.FindingNotJoined, severe,
 		"Link with any runtime of the mesh. If they are all gone for good, run `meshd forget` with the name of one; `meshd status --all` lists them."}
+	JobCutOff = Problem{proto.FindingNotJoined, severe,
+		"Restore a link, and it joins again by itself; `meshd link ls` shows why each attempt failed. If the others are gone for good, run `meshd forget --away`."}
+	JobWithoutVoters = Problem{proto.FindingNotJoined, severe,
+		"Start the voters or restore the links to them, and it joins by itself; `meshd voters` shows them. To work alone, claim with --require local."}
+	JobAway = Problem{proto.FindingMemberAway, warning,
+		"It is ephemeral, so it is forgotten by itself: within two minutes if most voters answer, or after 15 in a mesh without voters. " +
+			"If it has surely stopped, `meshd forget NAME` does that at once."}
 	MemberAway = Problem{proto.FindingMemberAway, warning, "Start it or restore its link. If it is gone for good, run `meshd forget NAME`; `meshd forget --away` forgets all that are away."}
 	MeshFull   = Problem{proto.FindingMeshFull, severe,
 		"Run `meshd forget` for members that are gone for good (--away forgets all that are away), or `meshd leave` on those that are not needed; `meshd status --all` lists them."}

@@ -327,7 +327,9 @@ func (g *Grants) withdraw(b *bid, refusal *proto.Error) {
 	// on to ask another runtime, which would otherwise refuse because of this claim.
 	level := round.Local
 	if refusal.Code == proto.ClaimConflict {
-		level = min(b.level(), round.Linked)
+		if level = min(b.level(), round.Linked); b.lock {
+			level = round.Brief
+		}
 	}
 	g.rounds.Begin(level, func(round.Outcome) {
 		for _, a := range b.askers {

@@ -6,6 +6,7 @@
 //   - lease.go renews, releases and expires those that are held.
 //   - contest.go gives one up that conflicts with a higher claim of another runtime.
 //   - break.go stops the renewals of one at the request of any member.
+//   - cutoff.go ends those that an ephemeral runtime must not keep once it may be forgotten.
 //   - lock.go adds the rules for a claim that most voters must confirm.
 //
 // It is pure. Package claims judges conflicts and ranks, and package round says who

@@ -70,7 +70,7 @@ func (g *Grants) RenewSession(session string) (renewed int) {
 	const always, atMost = 256, 4096
 	for _, c := range g.OfSession(session) {
 		due := renewed < always || renewed < atMost && g.clock.Mono-c.Leased() >= c.TTL/10
-		if !c.Held() || !due || c.BrokenBy != "" || g.locks.mayRenew(c, proto.RequireLocal, c.TTL) != nil {
+		if !c.Held() || !due || g.renewsUnseen(c) || c.BrokenBy != "" || g.locks.mayRenew(c, proto.RequireLocal, c.TTL) != nil {
 			continue
 		}
 		if renewed++; c.Lock() {
@@ -114,6 +114,8 @@ func (g *Grants) tellOfEnd(c *claims.Claim, why ending) {
 		cause = why.by + " asked for that"
 	case why.by != "":
 		cause = proto.Address{Runtime: g.peers.Self, Session: why.by}.String() + " forced that"
+	case why.reason == proto.ReasonCutOff:
+		cause = "this ephemeral runtime is out of touch with the mesh, which may forget it without having seen the lease"
 	case why.reason == proto.ReasonRewound:
 		cause = "this runtime lost entries or was restored from a backup"
 	case why.reason == proto.ReasonExpired && c.Lock():
@@ -166,6 +168,9 @@ func (g *Grants) renew(call *answer.Call, c *claims.Claim, renewal *proto.Event,
 	}
 	if err := g.locks.mayRenew(c, require, renewal.TTL); err != nil {
 		return err
+	}
+	if g.renewsUnseen(c) && require != proto.RequireLocal {
+		return g.rounds.Refusal(&round.Gap{Reason: proto.NotJoined}, "the claim is not renewed")
 	}
 	renewal.Kind = proto.ClaimRenewed
 	g.emit(c, renewal)
@@ -228,6 +233,9 @@ func (g *Grants) Release(call *answer.Call, req *proto.ReleaseRequest) *proto.Er
 		}
 		g.end(c, why)
 		record = c.ClaimRecord
+	}
+	if record.Lock() && level == round.Linked {
+		level = round.Brief
 	}
 	g.rounds.ReplyAfter(call, record.End.Stamp, level, func(o round.Outcome) proto.Reply { return g.claimReply(record, o.Unseen, 0) })
 	return nil

@@ -57,6 +57,10 @@ func (g *Grants) weigh(b *bid, blocker *claims.Claim, mode proto.Mode, o *round.
 		// The voters may be named in entries that are on their way.
 		gap = g.rounds.Gap(round.Linked, true, nil)
 	}
+	if gap != nil && gap.Reason == proto.NotJoined && short != nil && g.peers.Linked {
+		// A job that lacks the voters is told so as any runtime is.
+		gap = nil
+	}
 	switch {
 	case gap != nil && (blocker == nil || slices.Contains(gap.Backlog, blocker.Runtime)):
 		return &obstacle{gap: gap}

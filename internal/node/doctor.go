@@ -54,7 +54,7 @@ func (n *Node) doctor() *proto.DoctorReply {
 func (n *Node) examineLinks() (findings []proto.Finding) {
 	self := n.config.Name
 	linked, reason := n.peers.Active()
-	if n.peers.Joining && (!linked || n.clock.Mono >= n.rounds.LinkBy && len(round.Backlog(n.peers, nil)) == 0) {
+	if n.peers.Joining && (!linked || n.rounds.WhyCutOff() != nil || n.clock.Mono >= n.rounds.LinkBy && len(round.Backlog(n.peers, nil)) == 0) {
 		findings = append(findings, n.rounds.WhyNotJoined())
 	}
 	switch away := n.peers.Names((*roster.Runtime).Away); {

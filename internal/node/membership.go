@@ -40,7 +40,7 @@ func (n *Node) forget(call *answer.Call, req *proto.ForgetRequest) *proto.Error 
 	}
 	n.journal.WhenStored(func(err *proto.Error) {
 		// The operator has said that there is nobody left to confirm this runtime.
-		if err == nil && n.peers.Alone() && (n.journal.Queued.Header().Returning || n.peers.Joining && !n.rounds.NeverLinked) {
+		if err == nil && n.peers.Alone() && n.presence.MayEnter() && (n.journal.Queued.Header().Returning || n.peers.Joining && !n.rounds.NeverLinked) {
 			n.enter()
 		}
 	})
@@ -96,6 +96,9 @@ func (n *Node) housekeep() {
 		return m != nil && n.tracker.Exhausted(m)
 	})
 	n.peers.ExpireLeases()
+	if !n.stopping {
+		n.presence.Beat()
+	}
 	for _, m := range n.tracker.Retired(n.config.Retention) {
 		if name := m.Name(); n.peers.Get(name).Dispensable() {
 			n.replaceReplica(name, fold.NewState())

@@ -16,6 +16,7 @@ import (
 	"github.com/meshd/meshd/internal/clock"
 	"github.com/meshd/meshd/internal/grant"
 	"github.com/meshd/meshd/internal/inbox"
+	"github.com/meshd/meshd/internal/presence"
 	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/internal/round"
 	"github.com/meshd/meshd/internal/slots"
@@ -37,9 +38,10 @@ type Config struct {
 	// Unjoined says that the runtime exists only to work in a mesh, and has never
 	// had a link. Until it has, it grants only what requires no other member.
 	Unjoined bool
-	// Ephemeral has it wait for a member after a restart too: its earlier link may
-	// have been with another newcomer.
+	// Ephemeral lets others forget it unasked. It then waits for a member after a restart
+	// too, and grants nothing once it has been out of touch for as long as Presence says.
 	Ephemeral bool
+	Presence  presence.Terms
 	// CheckpointEvents is the least number of events between two checkpoints.
 	CheckpointEvents int
 	// CheckpointWeight, if set, is the weight of events that calls for a
@@ -68,6 +70,7 @@ type Node struct {
 	peers    *roster.Roster
 	rounds   *round.Rounds
 	voters   *voters.Voters
+	presence *presence.Presence
 	grants   *grant.Grants
 	pools    *slots.Pools
 	post     *inbox.Post
@@ -88,13 +91,15 @@ func newNode(config Config, now proto.Now) *Node {
 		Events: config.CheckpointEvents, Weight: config.CheckpointWeight, PartWeight: config.PartWeight, Begun: func() { n.post.DropAcknowledgements() },
 	}}, n.clock)
 	n.peers, n.calls.Journal = n.tracker.Roster(), n.journal
-	n.rounds = &round.Rounds{Clock: n.clock, Journal: n.journal, Peers: n.peers}
+	n.rounds = &round.Rounds{Clock: n.clock, Journal: n.journal, Peers: n.peers, Ephemeral: config.Ephemeral}
 	n.voters = voters.New(config.Voting, n.rounds)
+	n.presence = presence.New(config.Presence, n.rounds, n.voters)
 	n.grants, n.post = grant.New(n.rounds, n.voters), inbox.NewPost(n.rounds)
 	n.pools = &slots.Pools{Grants: n.grants, Rounds: n.rounds, Calls: &n.calls}
 
 	n.grants.Notify, n.grants.FindForeign, n.post.State = n.post.Notify, n.findForeign, n.state
 	n.post.Break = n.grants.Break
+	n.presence.Ended = n.grants.EndUnconfirmed
 	n.peers.HasLeases, n.peers.Owed, n.tracker.Contradicts = n.hasLeases, n.post.Owed, n.revives
 	n.peers.HasLocks, n.peers.ChangesVoters = n.hasLocks, n.voters.Needs
 	return n
@@ -112,7 +117,7 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 	if halt := n.applyPeerReports(n.tracker.Hearsay()); halt != nil {
 		return Effects{Halt: halt}
 	}
-	if n.rounds.Introduced() {
+	if n.presence.Renew(); n.rounds.Introduced() && n.presence.MayEnter() {
 		n.enter()
 	}
 	// A round that ends can wake a waiter, and a waiter can begin a round.
@@ -120,6 +125,7 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 		n.voters.Advance()
 		n.rounds.End()
 	}
+	n.presence.Note()
 	n.tracker.SetVote(n.voters.Vote())
 	return n.effects()
 }
@@ -156,6 +162,7 @@ func (n *Node) advance(now proto.Now) {
 	n.clock.Now = now
 	n.tracker.Advance(now)
 	n.grants.Expire()
+	n.presence.Expire()
 	if slept {
 		n.peers.Woke()
 		n.grants.WakeAll()

@@ -124,6 +124,7 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 		n.replaceReplica(name, l.replicas[name].builder.State())
 		n.applyLeaving(name)
 	}
+	n.presence.Start()
 	n.housekeep()
 	n.closeIdleSessions()
 	return n

@@ -24,6 +24,10 @@ type Runtime struct {
 	Folded    proto.Position
 	Known     proto.Mark
 	Departure *proto.Departure
+	// KnownSince is when Known last moved, and ephemeralAt the furthest mark at which
+	// the journal is said to be ephemeral.
+	KnownSince  time.Duration
+	ephemeralAt proto.Mark
 	// deletedElsewhereAt is the furthest mark at which another runtime deleted its replica.
 	deletedElsewhereAt proto.Mark
 	// departedAt and DepartedSince are when the departure was learned, on either clock.

@@ -78,12 +78,23 @@ func (r *Runtime) Learn(mark proto.Mark) (returned bool) {
 	if !mark.After(r.Known) {
 		return false
 	}
-	r.Known, r.Departure, returned = mark, nil, r.Departure != nil
+	r.Known, r.KnownSince, r.Departure, returned = mark, r.roster.Now.Mono, nil, r.Departure != nil
 	if returned {
 		r.roster.include(r)
 	}
 	return returned
 }
+
+// Describe takes what a position says of r's journal.
+func (r *Runtime) Describe(p *proto.Position) {
+	if p.Ephemeral && !r.Known.After(p.Mark) {
+		r.ephemeralAt = p.Mark
+	}
+}
+
+// Ephemeral reports whether r stops granting once it is out of touch. It may have started
+// again as a lasting member, so only word of the furthest known mark counts.
+func (r *Runtime) Ephemeral() bool { return !r.Known.IsZero() && r.ephemeralAt == r.Known }
 
 // Unlearn takes r's journal to end at mark. Later entries were heard of, but nobody has them.
 func (r *Runtime) Unlearn(mark proto.Mark) { r.Known = mark }
@@ -111,6 +122,7 @@ func (r *Runtime) Depart(d proto.Departure) bool {
 func (r *Runtime) Fold(p proto.Position) {
 	r.Forked = r.Forked && p.Mark.Epoch == r.Folded.Mark.Epoch
 	r.Folded, r.leasesOver = p, false
+	r.Describe(&p)
 	r.roster.include(r)
 }
 

@@ -26,7 +26,7 @@ func (rs *Rounds) Gap(level Level, excludes bool, o *Outcome) *Gap {
 		return nil
 	}
 	joining := excludes && rs.Peers.Joining
-	if joining && !rs.Peers.Linked {
+	if joining && (!rs.Peers.Linked || rs.WhyCutOff() != nil) {
 		return &Gap{Reason: proto.NotJoined}
 	}
 	if level == Majority && !joining {

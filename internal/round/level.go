@@ -13,6 +13,9 @@ type Level int
 // The levels.
 const (
 	Local Level = iota
+	// Brief is [Linked], except that it ends soon after most voters have confirmed. It is
+	// for the end of a lock, which needs nobody, so that a dead member delays no next one.
+	Brief
 	Linked
 	// Majority waits for no member as such. Package voters polls for it.
 	Majority

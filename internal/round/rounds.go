@@ -20,8 +20,13 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// checkEvery is how soon an open round notices that a member has become away.
-const checkEvery = 50 * time.Millisecond
+const (
+	// checkEvery is how soon an open round notices that a member has become away.
+	checkEvery = 50 * time.Millisecond
+	// briefly is how long a [Brief] round waits for the rest, after most voters. A member
+	// that lacks a lock's release refuses the next claim, so those that are near get time.
+	briefly = 50 * time.Millisecond
+)
 
 // Rounds holds the open rounds.
 type Rounds struct {
@@ -30,6 +35,12 @@ type Rounds struct {
 	Peers   *roster.Roster
 	// Waited collects how long each round that ended in the current step had waited.
 	Waited []time.Duration
+	// Voted returns the last of our events that most voters have confirmed.
+	Voted func() proto.Stamp
+	// Ephemeral says that others may forget this runtime unasked, and WhyCutOff why it
+	// cannot be confirmed as a member now. That is nil if it can.
+	Ephemeral bool
+	WhyCutOff func() *proto.Finding
 
 	open []*round
 	entrance
@@ -41,6 +52,8 @@ type round struct {
 	began time.Duration
 	// deadline runs from when the event is stored, and is zero before.
 	deadline time.Duration
+	// cutShort says that the deadline is that of a brief round, which holds nothing against the members who miss it.
+	cutShort bool
 	then     func(Outcome)
 }
 
@@ -86,7 +99,10 @@ func (rs *Rounds) End() {
 			if r.deadline == 0 && r.stamp <= stored {
 				r.deadline = now + proto.RoundTimeout
 			}
-			if r.deadline != 0 && now >= r.deadline {
+			if r.level == Brief && !r.cutShort && now+briefly < r.deadline && r.stamp <= rs.Voted() {
+				r.deadline, r.cutShort = now+briefly, true
+			}
+			if r.deadline != 0 && now >= r.deadline && !r.cutShort {
 				GiveUp(rs.Peers, r.stamp)
 			}
 		}
@@ -156,5 +172,9 @@ func (rs *Rounds) Pressure() writer.Pressure {
 	if len(rs.open) == 0 {
 		return writer.Pressure{}
 	}
-	return writer.Pressure{Rounds: len(rs.open), Unacked: Linked.Unacked(rs.Peers, rs.Journal.Head), RoundWaits: slices.ContainsFunc(rs.open, rs.unstored)}
+	pressure := writer.Pressure{Rounds: len(rs.open), RoundWaits: slices.ContainsFunc(rs.open, rs.unstored)}
+	if slices.ContainsFunc(rs.open, func(r *round) bool { return r.level != Brief }) {
+		pressure.Unacked = Linked.Unacked(rs.Peers, rs.Journal.Head)
+	}
+	return pressure
 }

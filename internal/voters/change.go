@@ -84,10 +84,10 @@ func (v *Voters) retry(ch *change) {
 
 func (v *Voters) announced(ch *change, stamp proto.Stamp) bool {
 	if ch.from != nil && ch.set.Lost == nil {
-		return v.confirmed() >= stamp
+		return v.Confirmed() >= stamp
 	}
 	// There is no majority to ask, so everyone is asked: any of them may know of another set.
-	return len(v.unconfirmed(ch.set, stamp)) == 0 && !v.peers.Joining && (ch.set.Lost != nil || v.confirmed() >= stamp)
+	return len(v.unconfirmed(ch.set, stamp)) == 0 && !v.peers.Joining && (ch.set.Lost != nil || v.Confirmed() >= stamp)
 }
 
 // unconfirmed returns the members and voters that have not confirmed our event at

@@ -40,7 +40,7 @@ func (v *Voters) Poll(then func(Result)) { v.poll(nil, then) }
 
 func (v *Voters) poll(met func(proto.Stamp) bool, then func(Result)) {
 	p := &poll{stamp: v.journal.LastQueued(), began: v.clock.Now, met: met, then: then}
-	if result, over := v.judge(p, v.confirmed()); over {
+	if result, over := v.judge(p, v.Confirmed()); over {
 		then(result)
 	} else {
 		v.polls = append(v.polls, p)
@@ -71,7 +71,7 @@ func (v *Voters) Advance() {
 	if len(v.polls) == 0 {
 		return
 	}
-	polls, confirmed := v.polls, v.confirmed()
+	polls, confirmed := v.polls, v.Confirmed()
 	v.polls = nil
 	open := slices.DeleteFunc(polls, func(p *poll) bool {
 		result, over := v.judge(p, confirmed)

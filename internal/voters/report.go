@@ -57,6 +57,16 @@ func (v *Voters) Shortfall() *Shortfall {
 	return nil
 }
 
+// OutOfReach says which voters keep a majority from answering, or is empty.
+func (v *Voters) OutOfReach() string {
+	for _, set := range v.deciding() {
+		if len(set.Seats) > 0 && !most(set, v.voting) {
+			return "of " + v.describe(set) + ", " + v.notVoting(set)
+		}
+	}
+	return ""
+}
+
 // Unconfirmed returns why a poll has just failed.
 func (v *Voters) Unconfirmed() *Shortfall {
 	return cmp.Or(v.Shortfall(), &Shortfall{

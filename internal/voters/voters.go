@@ -38,6 +38,8 @@ type Voters struct {
 	Config
 	// Changed is called with each set that comes into force here.
 	Changed func(*proto.VoterSet)
+	// Since is when the last one did.
+	Since time.Duration
 
 	clock   *clock.Clock
 	journal *writer.Writer
@@ -58,14 +60,19 @@ type Voters struct {
 // New returns the view of a runtime that knows of no voters.
 func New(config Config, rounds *round.Rounds) *Voters {
 	config.MaxTTL = cmp.Or(config.MaxTTL, proto.MaxLockTTL)
-	return &Voters{
+	v := &Voters{
 		Config: config, Changed: func(*proto.VoterSet) {}, clock: rounds.Clock, journal: rounds.Journal, peers: rounds.Peers, rounds: rounds,
 		settled: map[string]proto.SetID{}, proposed: map[string]*proto.VoterSet{},
 	}
+	rounds.Voted = v.Confirmed
+	return v
 }
 
 // Exist reports whether the mesh is known to have voters.
 func (v *Voters) Exist() bool { return v.set != nil }
+
+// MayExist reports whether it has voters, or a first set is proposed.
+func (v *Voters) MayExist() bool { return v.Exist() || len(v.proposed) > 0 }
 
 // Folded takes the header of a journal, ours too, as it is stored here.
 func (v *Voters) Folded(runtime string, header proto.Header) {
@@ -80,7 +87,7 @@ func (v *Voters) Folded(runtime string, header proto.Header) {
 		}
 	}
 	if header.Voters.ID().After(v.set.ID()) {
-		v.set = header.Voters
+		v.set, v.Since = header.Voters, v.clock.Mono
 		v.Changed(v.set)
 	}
 }
@@ -144,10 +151,10 @@ func (v *Voters) vote(seat *proto.Seat) (vote roster.Vote, valid bool) {
 	return vote, vote.Eligible && vote.Epoch == seat.Epoch
 }
 
-// confirmed returns the last of our events that most voters of each deciding set have
+// Confirmed returns the last of our events that most voters of each deciding set have
 // voted for. A vote counts only if it was cast under the set that is in force here: an
 // earlier one may be from before its voter was given the locks of the set before.
-func (v *Voters) confirmed() proto.Stamp {
+func (v *Voters) Confirmed() proto.Stamp {
 	var bySet []proto.Stamp
 	for _, set := range v.deciding() {
 		stamps := make([]proto.Stamp, max(1, len(set.Seats)))

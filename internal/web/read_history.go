@@ -26,6 +26,7 @@ const (
 // routine holds the kinds of event that tell a person nothing.
 var routine = []proto.Kind{
 	proto.ClaimRenewed, proto.SessionOpened, proto.MessageAcked, proto.MessageDelivered, proto.AckDropped, proto.WorkReported, proto.WorkEnded,
+	proto.RuntimePresent,
 }
 
 // event is an event with its long parts cut short.

@@ -21,11 +21,12 @@ type request struct {
 
 // reply has the fields of every answer that is read here.
 type reply struct {
-	Claim    struct{ ID, State string }
-	UnseenBy []string `json:"unseen_by"`
-	Free     bool
-	Digest   string
-	Runtimes []runtimeState
+	Claim       struct{ ID, State string }
+	UnseenBy    []string `json:"unseen_by"`
+	LockedUntil string   `json:"locked_until"`
+	Free        bool
+	Digest      string
+	Runtimes    []runtimeState
 }
 
 type runtimeState struct {

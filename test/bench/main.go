@@ -41,6 +41,8 @@ var rows = []row{
 	{"latency1", "1 runtime, one client", latencyRow(1, 0.7)},
 	{"latency3", "3 runtimes, one client", latencyRow(3, 1.5)},
 	{"far", "3 runtimes 40 ms apart, 16 clients on their own paths and on one", farRow},
+	{"majority", "3 voters: a majority claim beside a linked one and etcd's lock", majorityRow},
+	{"failover", "the longest gap in grants when a voter is killed, or etcd's leader", failoverRow},
 	{"catchup", "a stopped member catches up", catchUpRow},
 	{"start", "start to first claim, and idle memory", startRow},
 	{"idle", "memory after minutes of idling", idleRow},

@@ -19,7 +19,7 @@ type fault struct {
 }
 
 var faults = []fault{
-	{"SIGKILL", ofProcesses((*harness.Sidecar).Kill, func(s *harness.Sidecar) { s.Start() })},
+	{"SIGKILL", (*run).crash},
 	{"SIGSTOP", ofProcesses((*harness.Sidecar).Freeze, (*harness.Sidecar).Thaw)},
 	{"cut", ofLinks((*harness.Proxy).Cut, (*harness.Proxy).Heal, 0)},
 	{"cut, but for one link", ofLinks((*harness.Proxy).Cut, (*harness.Proxy).Heal, 1)},
@@ -34,6 +34,13 @@ const (
 	thinRate  = 256_000
 	slowDelay = 150 * time.Millisecond
 )
+
+func (r *run) crash(victims []*harness.Sidecar) (mend func()) {
+	return each(victims, (*harness.Sidecar).Kill, func(s *harness.Sidecar) {
+		s.Start()
+		r.restarts[s] = append(r.restarts[s], time.Now())
+	})
+}
 
 func ofProcesses(harm, mend func(*harness.Sidecar)) func(*run, []*harness.Sidecar) func() {
 	return func(_ *run, victims []*harness.Sidecar) func() { return each(victims, harm, mend) }

@@ -19,10 +19,12 @@ type write struct {
 type journals struct {
 	writes     map[write]bool
 	releasedAt map[string]proto.Micros
+	// forgottenAt says when each runtime was first forgotten.
+	forgottenAt map[string]time.Time
 }
 
 func newJournals() *journals {
-	return &journals{writes: make(map[write]bool), releasedAt: make(map[string]proto.Micros)}
+	return &journals{writes: make(map[write]bool), releasedAt: make(map[string]proto.Micros), forgottenAt: make(map[string]time.Time)}
 }
 
 func (j *journals) add(events ...proto.LogEvent) {
@@ -35,6 +37,10 @@ func (j *journals) add(events ...proto.LogEvent) {
 			w.until = micros(e.At).Add(time.Duration(e.TTL))
 		case proto.ClaimReleased:
 			j.releasedAt[e.Claim] = micros(e.At)
+		case proto.RuntimeForgotten:
+			if first, again := j.forgottenAt[e.Peer]; !again || e.At.Before(first) {
+				j.forgottenAt[e.Peer] = e.At
+			}
 		}
 		j.writes[w] = true
 	}

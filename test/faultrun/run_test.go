@@ -48,6 +48,7 @@ func TestFaultRun(t *testing.T) {
 		sidecars = append(sidecars, harness.New(t, name, "--checkpoint-events", "200", "--retain-bytes", "16GiB", voter))
 	}
 	r := &run{t: t, mesh: harness.Connect(t, harness.Full, sidecars...), history: &history{counts: make(map[string]int)}, began: time.Now()}
+	r.killed, r.restarts = map[string]time.Time{}, map[*harness.Sidecar][]time.Time{}
 	defer func() { t.Logf("seed %d, %s:%s", *seed, time.Since(r.began).Round(time.Second), r.history.summary()) }()
 
 	if r.faults = faults; *withVoters {
@@ -60,6 +61,7 @@ func TestFaultRun(t *testing.T) {
 	defer stopWriters()
 	r.inflictFaults()
 	stopWriters()
+	r.awaitDropOuts()
 	r.settle()
 	stopReceivers()
 	r.check()
@@ -74,8 +76,9 @@ type run struct {
 	// newcomers are those of the current episode.
 	newcomers []newcomer
 	faults    []fault
-	// killed names the jobs that were killed for good.
-	killed []string
+	// killed says when each job was killed for good, and restarts when each sidecar started again.
+	killed   map[string]time.Time
+	restarts map[*harness.Sidecar][]time.Time
 }
 
 // startClients has some clients on every sidecar take turns until they are stopped.
@@ -174,7 +177,7 @@ func (r *run) lacking() error {
 func (r *run) settle() {
 	harness.Eventually(r.t, "no claim is left and no message owed", func() error {
 		for _, s := range r.mesh.Sidecars {
-			ofKilledJob := func(c proto.Claim) bool { return c.State == proto.Lapsed && slices.Contains(r.killed, c.Runtime) }
+			ofKilledJob := func(c proto.Claim) bool { return c.State == proto.Lapsed && r.wasKilled(c.Runtime) }
 			if claims := slices.DeleteFunc(s.State().Claims, ofKilledJob); len(claims) > 0 {
 				return fmt.Errorf("%s has %+v", s.Name, claims)
 			}
@@ -203,7 +206,7 @@ func (r *run) check() {
 	r.report("fences", violations)
 
 	// The last entries of a killed job may have died with it.
-	surviving := slices.DeleteFunc(slices.Clone(operations), func(o operation) bool { return slices.Contains(r.killed, o.runtime) })
+	surviving := slices.DeleteFunc(slices.Clone(operations), func(o operation) bool { return r.wasKilled(o.runtime) })
 	var stored *journals
 	for _, s := range r.mesh.Sidecars {
 		stored = newJournals()
@@ -216,6 +219,7 @@ func (r *run) check() {
 		}
 		r.report("journals on "+s.Name, checkStored(stored, surviving, h.accepted))
 	}
+	r.report("killed jobs", r.checkDropOuts(stored.forgottenAt))
 	r.report("linked claims", checkExclusion(h.claims, stored.releasedAt))
 	r.t.Logf("checked %d operations on claims in %s", len(operations), time.Since(began).Round(time.Millisecond))
 }

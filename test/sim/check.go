@@ -49,6 +49,7 @@ func (w *world) checkEntry(p *process, r *record) {
 	}
 	w.checkLeases(p, r)
 	w.checkLocks(p, r)
+	w.checkDropOuts(p, r)
 	for _, e := range r.Events {
 		if e.Reason == proto.ReasonLost {
 			w.checkLoss(p, e)

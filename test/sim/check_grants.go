@@ -108,7 +108,7 @@ func (w *world) checkAsked(p *process, req *proto.ClaimRequest, l *lease) {
 	if req.Require == proto.RequireLocal || l.terms.Mode == proto.Advisory {
 		return
 	}
-	if p.ephemeral && !p.disk.linked {
+	if w.checkJobGrant(l); p.ephemeral && !p.disk.linked {
 		w.fail(joinedFirst, "%s is ephemeral and has never linked, yet is granted %s", p.label, l.id)
 	}
 	if back := p.returned; back != nil && !p.toldToForget && !back.Mark().After(l.grant.Mark()) {

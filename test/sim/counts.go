@@ -39,6 +39,10 @@ const (
 	forgottenHolder      rareBranch = "refused for a forgotten holder"
 	catchingUp           rareBranch = "refused while catching up"
 	outwaited            rareBranch = "dead waiter outwaited"
+	droppedOut           rareBranch = "job forgotten unasked, without voters"
+	votedOut             rareBranch = "job forgotten unasked, with voters"
+	cutOff               rareBranch = "claim of a job that is cut off ended"
+	grantAfterDropOut    rareBranch = "grant to a job that was forgotten unasked"
 	lockFollows          rareBranch = "lock after another runtime's"
 	lockPassed           rareBranch = "lock after one that was never released"
 	lockRenewed          rareBranch = "lock renewed"
@@ -56,6 +60,7 @@ var rareBranches = []rareBranch{
 	startFromCheckpoint, followFromCheckpoint, eventsBetweenParts, left, forgotten, droppedReplica,
 	crashBetweenEffects, cleanStop, failedWrite, failedDelivery, redelivery, returned, droppedAck,
 	repeatedClaim, grantAfterReturn, grantToNewcomer, forgottenHolder, outwaited,
+	droppedOut, votedOut, cutOff, grantAfterDropOut,
 	catchingUp, lockFollows, lockPassed, lockRenewed, lockRaised, noMajority, votersChanged, votersForced, changeWithdrawn,
 	refusal(proto.ClaimConflict), refusal(proto.NotActive), refusal(proto.NotHeld), refusal(proto.StorageFailed),
 	slotAfterWait, refusal(proto.Reconfiguring), refusal(proto.ShuttingDown),

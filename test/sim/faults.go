@@ -38,7 +38,10 @@ func (t *trial) fault() {
 }
 
 // partition cuts h, and perhaps others with it, off from the rest.
-func (t *trial) partition(h *host) {
+func (t *trial) partition(h *host) { t.isolate(h, 0, outage) }
+
+// isolate is a partition that lasts from least to most.
+func (t *trial) isolate(h *host, least, most time.Duration) {
 	side := map[*host]bool{}
 	for _, other := range t.hosts {
 		side[other] = other == h || t.chance(0.2)
@@ -62,7 +65,7 @@ func (t *trial) partition(h *host) {
 		t.tempt(x.hosts[0])
 		t.tempt(x.hosts[1])
 	}
-	t.later(0, outage, func() {
+	t.later(least, most, func() {
 		for _, x := range crossing {
 			t.mend(x)
 		}

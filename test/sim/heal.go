@@ -44,6 +44,9 @@ func (t *trial) heal() {
 	if t.voting {
 		t.sitOutLocks()
 	}
+	if t.jobs {
+		t.awaitDropOuts()
+	}
 	// Over slow wires the renewals of waiters are always on their way somewhere.
 	if t.farLatency == 0 {
 		t.await("the mesh converges", t.disagreement)

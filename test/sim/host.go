@@ -43,6 +43,8 @@ type host struct {
 	returned *record
 	// toldToForget is set once its operator may have said that nobody is left to do so.
 	toldToForget bool
+	// askedToForget holds the names that its operator gave.
+	askedToForget []string
 
 	// lacking lasts while it lacks some of what was stored under its name, for cause.
 	// Wild lasts while its clock is too far out.
@@ -95,7 +97,7 @@ func (w *world) start(h *host) {
 	config := w.tuning
 	config.Config = catchup.Config{Mesh: mesh, Name: h.name, Signer: h.signer, BeatCount: d.starts << 32}
 	config.Inviter, config.Paused, config.Unjoined = h.inviter, h.paused, h.ephemeral && !d.linked
-
+	config.Ephemeral = h.ephemeral
 	config.Voting.Eligible, h.stoppedAt = h.eligible, w.now
 
 	loader := node.NewLoader(config, w.clock(p))

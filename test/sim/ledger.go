@@ -36,6 +36,11 @@ type ledger struct {
 	// beats holds the head that each beat to everyone named as its runtime's own.
 	beats map[beatID]*record
 
+	// dropOuts are the forgettings that nobody asked for, and asked the leases that were
+	// granted to requests which require other members.
+	dropOuts []dropOut
+	asked    []*lease
+
 	// locks holds the leases that were granted as locks, and seats all that were ever proposed.
 	locks []*lease
 	seats []*proto.Seat
@@ -81,6 +86,8 @@ type book struct {
 	acks     map[string]bool
 	left     bool
 	voters   *proto.VoterSet
+	// ephemeral and returning are as its last start says.
+	ephemeral, returning bool
 }
 
 type claim struct {
@@ -160,7 +167,8 @@ func (w *world) enterOwn(p *process, before *record, entries []*proto.Sealed) {
 // bookOf reads the parts of one checkpoint.
 func bookOf(entries []*proto.Sealed) *book {
 	b := &book{claims: map[string]claim{}, messages: map[string]message{}, acks: map[string]bool{}, left: entries[0].Part.Header.Left}
-	b.voters = entries[0].Part.Header.Voters
+	header := entries[0].Part.Header
+	b.voters, b.ephemeral, b.returning = header.Voters, header.Ephemeral, header.Returning
 	for _, e := range entries {
 		for _, c := range e.Part.Claims {
 			held := claim{terms: c.Terms, at: c.At, ttl: c.TTL, fence: c.Fence, locked: c.Locked, broken: c.BrokenBy != ""}
@@ -214,7 +222,7 @@ func (b book) with(events []*proto.Event) book {
 		case proto.AckDropped:
 			delete(b.acks, e.ID)
 		case proto.RuntimeStarted, proto.RuntimeLeft:
-			b.left = e.Kind == proto.RuntimeLeft
+			b.left, b.ephemeral, b.returning = e.Kind == proto.RuntimeLeft, e.Ephemeral, e.Reason == proto.ReasonReturning
 		case proto.VotersSettled:
 			if e.Voters.ID().After(b.voters.ID()) {
 				b.voters = e.Voters

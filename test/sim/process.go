@@ -153,8 +153,8 @@ func (w *world) noteInputs(p *process, inputs []node.Input) (stored bool) {
 		case node.Request:
 			c := p.calls[in.ID]
 			c.takenAt, c.view = w.now, p.view
-			if _, forgets := c.body.(*proto.ForgetRequest); forgets {
-				p.toldToForget = true
+			if req, forgets := c.body.(*proto.ForgetRequest); forgets {
+				p.toldToForget, p.askedToForget = true, append(p.askedToForget, req.Runtime)
 			}
 		case node.Received:
 			for _, b := range in.Frame.Beats {

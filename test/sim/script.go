@@ -146,6 +146,9 @@ func (s *script) obey(c command) {
 		if c.verb == "join" || !slices.ContainsFunc(s.hosts, func(h *host) bool { return h.label == c.args[0] }) {
 			s.newcomer(c)
 		}
+		if c.options["ephemeral"] == "no" {
+			s.host(c.args[0]).ephemeral = false
+		}
 		s.host(c.args[0]).eligible = slices.Contains(s.eligible, c.args[0])
 		s.start(s.host(c.args[0]))
 	case "link", "cut", "slow", "drop":

@@ -26,9 +26,13 @@ func runSeed(seed uint64, detail verbosity) runResult {
 		w.linkKind = proto.LinkHub
 	}
 	violation := w.firstViolation(func() {
-		t := newTrial(w, hasVoters(seed))
-		for range t.acts {
-			t.play()
+		t := newTrial(w, hasVoters(seed), hasJobs(seed))
+		if t.jobs {
+			t.playJobs()
+		} else {
+			for range t.acts {
+				t.play()
+			}
 		}
 		t.heal()
 	})
@@ -52,7 +56,9 @@ type trial struct {
 	reckless bool
 	// wildClocks lets clocks differ by more than they may.
 	wildClocks bool
-	healing    bool
+	// jobs has it sit out the time after which ephemeral runtimes are forgotten.
+	jobs    bool
+	healing bool
 	// excusedUntil is when the dead waiters that are being sat out must be out of the way.
 	excusedUntil, outwaitedAt time.Duration
 	// satOut counts the times that healing has had to wait for locks to run out.
@@ -62,13 +68,15 @@ type trial struct {
 
 const maxRuntimes = 7
 
-func newTrial(w *world, voting bool) *trial {
-	t := &trial{world: w, election: election{voting: voting}, acts: 1, reckless: w.chance(0.35)}
+func newTrial(w *world, voting, jobs bool) *trial {
+	t := &trial{world: w, jobs: jobs, election: election{voting: voting}, acts: 1, reckless: w.chance(0.35)}
 	if w.chance(0.04) {
 		t.acts = 4
 	}
 	t.wildClocks = w.chance(0.15)
-	if w.chance(0.06) {
+	if jobs {
+		w.tuning.Presence = shortPresence
+	} else if w.chance(0.06) {
 		// Every wire is slow and thin for the whole run, healing included. The longest
 		// line must still answer within a round.
 		w.farLatency, w.farRate = pick(w, 50*time.Millisecond, 100*time.Millisecond), 32_000
@@ -89,9 +97,15 @@ func newTrial(w *world, voting bool) *trial {
 	if w.chance(0.06) {
 		size = 5 + w.rand.IntN(maxRuntimes-4)
 	}
+	if jobs {
+		// They are about to join.
+		size = pick(w, 1, 2, 2, 3)
+	}
 	if voting {
 		t.chooseVoting()
-		size = max(size, pick(w, 3, 3, 4, 5))
+		if !jobs {
+			size = max(size, pick(w, 3, 3, 4, 5))
+		}
 	}
 	shape, mortal := w.rand.IntN(shapes), 1+w.rand.IntN(size)
 	for i := range size {

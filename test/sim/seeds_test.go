@@ -21,6 +21,7 @@ var (
 	tail      = flag.Int("tail", 40, "how many lines of a failed run's story to print")
 	frames    = flag.Bool("frames", false, "tell of every frame in a failed run's story")
 	voting    = flag.Bool("voting", false, "run only those of the seeds that have voters")
+	jobs      = flag.Bool("jobs", false, "run only those of the seeds in which jobs drop out")
 	failures  = flag.Int64("failures", 3, "stop after so many failed seeds")
 	hash      = flag.Bool("hash", false, "print one hash over the seeds' stories, with frames, in place of their verdicts")
 )
@@ -50,7 +51,7 @@ func eachSeed(play func(seed uint64) bool) {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for n := next.Add(1); n <= *seedCount && !stopped.Load(); n = next.Add(1) {
-				if seed := *firstSeed + n - 1; (!*voting || hasVoters(seed)) && !play(seed) {
+				if seed := *firstSeed + n - 1; (!*voting || hasVoters(seed)) && (!*jobs || hasJobs(seed)) && !play(seed) {
 					stopped.Store(true)
 				}
 			}
@@ -109,7 +110,7 @@ func TestSeeds(t *testing.T) {
 	var table strings.Builder
 	for _, branch := range rareBranches {
 		fmt.Fprintf(&table, "\n%8d  %s", reached[branch], branch)
-		if reached[branch] == 0 && *seedCount >= defaultSeeds && !*voting {
+		if reached[branch] == 0 && *seedCount >= defaultSeeds && !*voting && !*jobs {
 			t.Errorf("no seed reached %q", branch)
 		}
 	}

@@ -153,7 +153,7 @@ func (t *trial) operateVoters() {
 		t.mendVoters(eligible[0])
 	} else {
 		h := t.present()[0]
-		h.eligible, t.unsound = true, "nobody is eligible"
+		h.eligible, h.ephemeral, t.unsound = true, false, "nobody is eligible"
 		t.kill(h)
 		t.start(h)
 	}
