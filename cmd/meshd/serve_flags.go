@@ -72,7 +72,7 @@ func (f *serveFlags) addTo(cmd *cobra.Command) {
 	flags.Var(textFlag{&cfg.HubCert, readStoredPath}, "hub-cert", "the `FILE` of a client certificate for the hub")
 	flags.Var(textFlag{&cfg.HubKey, readStoredPath}, "hub-key", "the `FILE` of that certificate's key")
 	flags.Var(textFlag{&cfg.Clone, readStoredDir}, "clone", "report the unlanded work of the clone at `DIR` (default: the one that has the data directory)")
-	flags.BoolVar(&cfg.Ephemeral, "ephemeral", false, "leave the mesh on a clean stop")
+	flags.BoolVar(&cfg.Ephemeral, "ephemeral", false, "leave the mesh on a clean stop, and drop out if killed or cut off")
 	flags.BoolVar(&cfg.Voter, "voter", false, "let this runtime be named a voter, which confirms locks")
 	addWordFlag(cmd, &cfg.Policy, "write-policy", "strict (default), buffered or fast", journal.Strict, journal.Buffered, journal.Fast)
 	flags.Var(&f.retainAge, "retain-age", "how long history is kept (default 7d)")
