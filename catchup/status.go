@@ -87,7 +87,8 @@ func (t *Tracker) Findings(m *Member) (findings []proto.Finding) {
 	}
 	if !away && m.r.Lacks(proto.FeatureForgottenLeases|proto.FeatureShortWaits) {
 		add(doctor.OlderRelease, "%s runs the first release: it may grant paths while it catches up, and if it dies its waiters block for their whole ttl; "+
-			"it neither forgets killed CI jobs, nor drops out if it is one", m.name)
+			"it neither forgets killed CI jobs, nor drops out if it is one; "+
+			"it cannot accept a hand-over or act on a break, and keeps out of a forgotten holder's claim that others have broken", m.name)
 	}
 	return findings
 }

@@ -10,8 +10,11 @@ import (
 
 // A claim's place in the queue is its stamp, or one of these.
 const (
-	// HeadOfQueue is the place of a part of a claim that the session holds.
+	// HeadOfQueue is the place of a claim that takes another over.
 	HeadOfQueue proto.Stamp = 1
+	// PlaceOfPart is the place of a part of a claim that the session holds. It is behind a
+	// claim that takes the whole over. The first release writes a part at the head.
+	PlaceOfPart proto.Stamp = 2
 	// EndOfQueue is the place of a request that has not been written.
 	EndOfQueue proto.Stamp = math.MaxUint64
 )

@@ -35,6 +35,9 @@ func (t *Table) OverdueAt(c *Claim, now proto.Now) time.Duration {
 	if c.Runtime == t.self {
 		return math.MaxInt64
 	}
+	if t.voided(c.Runtime, c.ClaimRecord) != nil {
+		return now.Mono
+	}
 	// The wall clock matters for a lease that was fetched long after it ended.
 	return min(c.leased+c.TTL, now.Mono+min(c.Expires().Sub(now.Wall), proto.MaxTTL)+proto.MaxClockSkew)
 }

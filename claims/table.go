@@ -54,6 +54,7 @@ type Table struct {
 	// One index for each mode keeps readers from stepping over each other.
 	exclusive, shared, advisory index[*Claim]
 	protection                  *protection
+	voids                       map[claimKey]*proto.Void
 
 	// work points to meter during a search that has a limit, and is otherwise nil.
 	work  *meter
@@ -73,7 +74,7 @@ type request struct{ session, id string }
 func NewTable(self string) *Table {
 	const degree = 32
 	return &Table{
-		self: self, byRuntime: map[string]map[string]*Claim{},
+		self: self, byRuntime: map[string]map[string]*Claim{}, voids: map[claimKey]*proto.Void{},
 		byWant: map[uint64]*Claim{}, byRequest: map[request]string{},
 		bySession: btree.NewG(degree, func(a, b *Claim) bool {
 			return cmp.Or(cmp.Compare(a.Terms.Session, b.Terms.Session), cmp.Compare(a.Runtime, b.Runtime), cmp.Compare(a.ID, b.ID)) < 0
@@ -193,7 +194,8 @@ func (t *Table) add(runtime string, record *proto.ClaimRecord) *Claim {
 	}
 	t.byRuntime[runtime][record.ID] = c
 	t.bySession.ReplaceOrInsert(c)
-	if runtime == t.self {
+	// A request for the same paths must not share the fate of a hand-over that may yet fail.
+	if runtime == t.self && (record.Terms.From == "" || record.Fence != 0) {
 		t.byWant[c.Want().key()] = c
 	}
 	if record.Fence != 0 {
@@ -205,7 +207,9 @@ func (t *Table) add(runtime string, record *proto.ClaimRecord) *Claim {
 func (t *Table) update(c *Claim, record *proto.ClaimRecord) {
 	granted := c.Fence == 0 && record.Fence != 0
 	if c.ClaimRecord = record; granted {
-		t.listRivals(c)
+		if t.listRivals(c); c.Runtime == t.self && c.Terms.From != "" {
+			t.byWant[c.Want().key()] = c
+		}
 	} else if record.Fence == 0 {
 		c.rivals, c.listed = nil, false
 	}

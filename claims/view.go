@@ -41,11 +41,18 @@ func (r Reader) Show(runtime string, record *proto.ClaimRecord) proto.Claim {
 	out := proto.Claim{
 		ID: record.ID, Runtime: runtime, Session: terms.Session, Paths: terms.Paths, Mode: terms.Mode,
 		State: proto.Held, Fence: record.Fence, TTL: proto.Duration(record.TTL), ExpiresAt: record.Expires().Time(),
-		Note: terms.Note, RequestID: terms.RequestID, Lock: record.Locked != 0, BrokenBy: record.BrokenBy,
+		Note: terms.Note, RequestID: terms.RequestID, Lock: record.Locked != 0, BrokenBy: record.BrokenBy, HandedFrom: terms.From,
+	}
+	if o := record.Offer; o != nil {
+		out.OfferedTo, out.OfferedUntil = o.To.String(), o.Until.Time()
+	}
+	if v := r.Table.voided(runtime, record); v != nil {
+		out.BrokenBy = v.By.String()
 	}
 	switch c := r.Table.Get(runtime, record.ID); {
 	case record.End != nil:
 		out.State, out.Reason, out.Rival, out.ReleasedAt = proto.Released, record.End.Reason, record.End.Rival, record.End.At.Time()
+		out.HandedTo = record.End.HandedTo
 	case c != nil && r.Lapsed(c):
 		out.State = proto.Lapsed
 	case !record.Held():

@@ -37,6 +37,11 @@ func (c *Claim) Want() Want {
 	return Want{owner: c.owner(), mode: c.Terms.Mode, scopes: c.scopes, claim: c}
 }
 
+// For returns the same scopes and mode, as another session would want them.
+func (w Want) For(owner proto.Address) Want {
+	return Want{owner: owner, mode: w.mode, scopes: w.scopes}
+}
+
 func (c *Claim) owner() proto.Address {
 	return proto.Address{Runtime: c.Runtime, Session: c.Terms.Session}
 }
@@ -85,7 +90,7 @@ const fewClaims = 64
 // HoldsWhole reports whether w is part of a claim that its session holds.
 //
 // Such a request must not queue behind those who wait for the larger claim, or
-// the session would wait for itself. So it is written at the [HeadOfQueue], where
+// the session would wait for itself. So it is written at the [PlaceOfPart], where
 // every runtime sees its place. If the owner just skipped the waiters, one on
 // another runtime could be granted the same paths once the larger claim was overdue.
 func (t *Table) HoldsWhole(w Want) bool {

@@ -29,6 +29,18 @@ func (c *Client) Break(ctx context.Context, req proto.BreakRequest) (*proto.Clai
 	return as[*proto.ClaimReply](c.Do(ctx, &req))
 }
 
+// Handover offers a held claim to another session, or takes the offer back. The claim
+// stays the giver's until it is accepted.
+func (c *Client) Handover(ctx context.Context, req proto.HandoverRequest) (*proto.HandoverReply, error) {
+	return as[*proto.HandoverReply](c.Do(ctx, &req))
+}
+
+// Accept takes over a claim that is offered to the session, and returns the new claim.
+// It may still be granted if ctx ends first. Asking again then gives the answer.
+func (c *Client) Accept(ctx context.Context, req proto.AcceptRequest) (*proto.ClaimReply, error) {
+	return as[*proto.ClaimReply](c.Do(ctx, &req))
+}
+
 // Get reads a claim, whoever owns it, also if it has recently ended.
 func (c *Client) Get(ctx context.Context, req proto.GetRequest) (*proto.GetReply, error) {
 	return as[*proto.GetReply](c.Do(ctx, &req))

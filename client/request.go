@@ -102,6 +102,8 @@ func timeout(req proto.Request) time.Duration {
 	switch req := req.(type) {
 	case *proto.ClaimRequest:
 		return answerTimeout + min(max(time.Duration(req.Wait), 0), proto.MaxWait)
+	case *proto.AcceptRequest:
+		return answerTimeout + proto.AcceptTimeout
 	case *proto.FlushRequest:
 		return answerTimeout + proto.FlushTimeout + proto.DeliveryTimeout
 	case *proto.VotersSetRequest, *proto.VotersForceRequest:
@@ -142,8 +144,10 @@ func fieldNotUTF8(req proto.Request) string {
 
 func newReply(req proto.Request) proto.Reply {
 	switch req.(type) {
-	case *proto.ClaimRequest, *proto.RenewRequest, *proto.ReleaseRequest, *proto.BreakRequest:
+	case *proto.ClaimRequest, *proto.RenewRequest, *proto.ReleaseRequest, *proto.BreakRequest, *proto.AcceptRequest:
 		return new(proto.ClaimReply)
+	case *proto.HandoverRequest:
+		return new(proto.HandoverReply)
 	case *proto.GetRequest:
 		return new(proto.GetReply)
 	case *proto.CheckRequest:

@@ -32,7 +32,7 @@ func (s *State) Apply(e *proto.Event) Change {
 		if e.ID != "" && e.Terms != nil && s.Claim(e.ID) == nil {
 			change.Claim = &proto.ClaimRecord{ID: e.ID, Stamp: e.Stamp, Terms: e.Terms, At: e.At, TTL: e.TTL}
 		}
-	case proto.ClaimRenewed, proto.ClaimHeld, proto.ClaimBroken, proto.ClaimReleased:
+	case proto.ClaimRenewed, proto.ClaimHeld, proto.ClaimBroken, proto.ClaimReleased, proto.ClaimOffered, proto.ClaimOfferEnded, proto.ClaimAccepted:
 		if live := s.claims.get(e.ID); live != nil {
 			change.Claim = advance(*live, e)
 		}
@@ -81,9 +81,13 @@ func advance(c proto.ClaimRecord, e *proto.Event) *proto.ClaimRecord {
 		}
 		c.Seen = e.Seen
 	case proto.ClaimBroken:
-		c.BrokenBy = e.By
+		c.BrokenBy, c.Offer = e.By, nil
+	case proto.ClaimOffered, proto.ClaimOfferEnded:
+		c.Offer = e.Offer
+	case proto.ClaimAccepted:
+		c.Accepted = true
 	default:
-		c.End = &proto.ClaimEnd{Stamp: e.Stamp, At: e.At, Reason: e.Reason, Rival: e.Rival}
+		c.Offer, c.End = nil, &proto.ClaimEnd{Stamp: e.Stamp, At: e.At, Reason: e.Reason, Rival: e.Rival, HandedTo: e.HandedTo}
 	}
 	return &c
 }
@@ -127,6 +131,8 @@ func (s *State) commit(change Change) (evicted *proto.ClaimRecord) {
 		s.putForgotten(&proto.ForgottenRecord{Runtime: e.Runtime, Mark: *cmp.Or(e.Mark, &proto.Mark{}), Stamp: e.Stamp})
 	case proto.VotersProposed, proto.VotersWithdrawn, proto.VotersSettled:
 		s.commitVoters(e)
+	case proto.ClaimVoided:
+		s.commitVoid(e)
 	default:
 	}
 	return nil

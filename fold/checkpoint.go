@@ -9,7 +9,7 @@ type Checkpoint struct {
 	index int
 
 	// The key of the last record written of each collection.
-	claim, session, message, ack, forgotten, work string
+	claim, session, message, ack, forgotten, work, void string
 	// ended counts the ended claims that are written.
 	ended int
 }
@@ -40,6 +40,7 @@ func (c *Checkpoint) Next(weight int) *proto.Part {
 	part.Acks = take(&s.acks, &c.ack, &room, func(r *proto.AckRecord) string { return r.ID })
 	part.Forgotten = take(&s.forgotten, &c.forgotten, &room, func(r *proto.ForgottenRecord) string { return r.Runtime })
 	part.Work = take(&s.work, &c.work, &room, func(r *proto.Work) string { return r.ID })
+	part.Voids = take(&s.voids, &c.void, &room, func(r *proto.Void) string { return r.Claim })
 	part.Last = room > 0
 	return part
 }
@@ -132,5 +133,8 @@ func (s *State) load(part *proto.Part) {
 	}
 	for _, r := range part.Work {
 		s.putWork(r)
+	}
+	for _, r := range part.Voids {
+		s.putVoid(r)
 	}
 }

@@ -23,6 +23,7 @@ type State struct {
 	acks      set[*proto.AckRecord]
 	forgotten set[*proto.ForgottenRecord]
 	work      set[*proto.Work]
+	voids     set[*proto.Void]
 }
 
 // NewState returns the state of a journal with no events.
@@ -33,7 +34,7 @@ func NewState() *State { return new(State) }
 func (s *State) Clone() *State {
 	return &State{
 		header: s.header, claims: s.claims.clone(), ended: s.ended.clone(), sessions: s.sessions.clone(),
-		messages: s.messages.clone(), acks: s.acks.clone(), forgotten: s.forgotten.clone(), work: s.work.clone(),
+		messages: s.messages.clone(), acks: s.acks.clone(), forgotten: s.forgotten.clone(), work: s.work.clone(), voids: s.voids.clone(),
 	}
 }
 
@@ -104,5 +105,5 @@ func (s *State) Forgotten() iter.Seq[*proto.ForgottenRecord] { return s.forgotte
 // Weight is an upper bound on the size of the state's checkpoint, in the
 // measure of [proto.Event.Weight].
 func (s *State) Weight() int {
-	return s.claims.weight + s.ended.weight + s.sessions.weight + s.messages.weight + s.acks.weight + s.forgotten.weight + s.work.weight
+	return s.claims.weight + s.ended.weight + s.sessions.weight + s.messages.weight + s.acks.weight + s.forgotten.weight + s.work.weight + s.voids.weight
 }

@@ -23,6 +23,7 @@ type Part struct {
 	Acks      List[AckRecord]       `msgpack:"ac,omitempty"`
 	Forgotten List[ForgottenRecord] `msgpack:"fo,omitempty"`
 	Work      List[Work]            `msgpack:"wk,omitempty"`
+	Voids     List[Void]            `msgpack:"vd,omitempty"`
 }
 
 // Header is the part of a runtime's state that is not a collection.
@@ -78,6 +79,10 @@ type ClaimRecord struct {
 	Locked  Micros `msgpack:"lk,omitempty"`
 	// BrokenBy is the address of whoever has stopped its renewals. The digest leaves that out too.
 	BrokenBy string `msgpack:"bk,omitempty"`
+	// Offer is set while the claim is offered. Accepted is set on a claim that takes another
+	// over, once the others know of its place. Nor are these in the digest.
+	Offer    *Offer `msgpack:"of,omitempty"`
+	Accepted bool   `msgpack:"ac,omitempty"`
 }
 
 // ClaimEnd says how a claim ended.
@@ -87,6 +92,8 @@ type ClaimEnd struct {
 	Reason Reason `msgpack:"re"`
 	// Rival is the id of the claim that this one lost to.
 	Rival string `msgpack:"ri,omitempty"`
+	// HandedTo is the id of the claim that takes over. The digest leaves it out, as the first release lacks it.
+	HandedTo string `msgpack:"ht,omitempty"`
 }
 
 // Expires returns the end of the lease, by the owner's clock.
@@ -100,7 +107,7 @@ func (c *ClaimRecord) Lock() bool { return c.Reserve != 0 || c.Locked != 0 }
 
 // Weight is an upper bound on the record's encoded size.
 func (c *ClaimRecord) Weight() int {
-	return recordOverhead + len(c.BrokenBy) + c.Terms.weight() + textWeight(c.Renewals) + textWeight(c.UnseenBy)
+	return recordOverhead + len(c.BrokenBy) + c.Offer.weight() + c.Terms.weight() + textWeight(c.Renewals) + textWeight(c.UnseenBy)
 }
 
 // SessionRecord is an open session.

@@ -27,6 +27,9 @@ const (
 // Broken refuses to renew a claim that somebody has broken.
 const Broken Code = "broken"
 
+// NotOffered refuses to accept a claim that its holder does not offer.
+const NotOffered Code = "not_offered"
+
 // Stale refuses `meshd claim --fresh`: the checkout lacks changes to the paths.
 const Stale Code = "stale"
 
@@ -60,7 +63,7 @@ func (c Code) Status() int {
 		return 403
 	case NotFound:
 		return 404
-	case ClaimConflict, NotHeld, MeshMismatch, NameTaken, ProtocolMismatch, IdentityConflict, UpgradeNeeded, Stale, Broken:
+	case ClaimConflict, NotHeld, MeshMismatch, NameTaken, ProtocolMismatch, IdentityConflict, UpgradeNeeded, Stale, Broken, NotOffered:
 		return 409
 	case TooLarge:
 		return 413

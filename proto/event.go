@@ -13,10 +13,17 @@ const (
 	ClaimAcquired Kind = "claim_acquired" // ID, Terms, TTL, Attempt
 	ClaimRenewed  Kind = "claim_renewed"  // ID, Session, TTL (none keeps the expiry), Note, RequestID, Attempt
 	ClaimHeld     Kind = "claim_held"     // ID, Session, Seen, UnseenBy, Locked
-	ClaimReleased Kind = "claim_released" // ID, Session, Reason, Rival, By
+	ClaimReleased Kind = "claim_released" // ID, Session, Reason, Rival, By, HandedTo
 	ClaimBroken   Kind = "claim_broken"   // ID, Session, By, Note
 	// ClaimRefused changes no state. Without Terms it counts refusals that were too many to list.
 	ClaimRefused Kind = "claim_refused" // Terms, Refusal
+
+	ClaimOffered    Kind = "claim_offered"     // ID, Session, Offer, Note
+	ClaimOfferEnded Kind = "claim_offer_ended" // ID, Session, Reason
+	// ClaimAccepted is about the recipient's claim, and tells the giver to let go.
+	ClaimAccepted Kind = "claim_accepted" // ID, Session, UnseenBy
+	// ClaimVoided is about a forgotten runtime's claim. Every runtime repeats it, without Terms.
+	ClaimVoided Kind = "claim_voided" // ID, Void, Terms
 
 	SessionOpened Kind = "session_opened" // Session, Delivery, Worker
 	SessionClosed Kind = "session_closed" // Session
@@ -51,6 +58,7 @@ var kinds = []Kind{
 	MessageSent, MessageAcked, MessageDelivered, MessageReturned, NoticeDropped, AckDropped,
 	RuntimeStarted, RuntimeLeft, RuntimeForgotten, RuntimePresent, WorkReported, WorkEnded,
 	VotersProposed, VotersWithdrawn, VotersSettled,
+	ClaimOffered, ClaimOfferEnded, ClaimAccepted, ClaimVoided,
 }
 
 // Kinds returns those that this release knows.
@@ -92,7 +100,11 @@ type Event struct {
 	Locked Micros    `msgpack:"lk,omitempty"`
 	Voters *VoterSet `msgpack:"vo,omitempty"`
 	// Ephemeral is as in a [Header].
-	Ephemeral bool `msgpack:"ep,omitempty"`
+	Ephemeral bool   `msgpack:"ep,omitempty"`
+	Offer     *Offer `msgpack:"of,omitempty"`
+	// HandedTo is the id of the claim that takes over from one that is released.
+	HandedTo string `msgpack:"ht,omitempty"`
+	Void     *Void  `msgpack:"vd,omitempty"`
 }
 
 // Terms is what a claim asks for.
@@ -102,9 +114,11 @@ type Terms struct {
 	Mode      Mode     `msgpack:"mo"`
 	Note      string   `msgpack:"no,omitempty"`
 	RequestID string   `msgpack:"rq,omitempty"`
-	// Place is set on a claim for part of another that the session holds: it
-	// queues at this stamp instead of its own.
+	// Place is set on a claim for part of another that the session holds, or that
+	// takes one over: it queues at this stamp instead of its own.
 	Place Stamp `msgpack:"pl,omitempty"`
+	// From is the id of the claim that it takes over. The digest leaves it out, as the first release lacks it.
+	From string `msgpack:"fr,omitempty"`
 }
 
 // Letter is what a message says, and between whom.
@@ -143,6 +157,8 @@ const (
 	NoticeMessageReturned NoticeKind = "message_returned"
 	// NoticeWorkOverlaps: the session that Rival names has changed some of the same files.
 	NoticeWorkOverlaps NoticeKind = "work_overlaps"
+	// NoticeOfferLapsed: the session that To names did not accept Claim in time.
+	NoticeOfferLapsed NoticeKind = "offer_lapsed"
 )
 
 // Reason says why a claim ended.
@@ -157,6 +173,7 @@ const (
 	ReasonSessionClosed Reason = "session_closed"
 	ReasonRewound       Reason = "rewound"
 	ReasonBroken        Reason = "broken"
+	ReasonHandedOver    Reason = "handed_over"
 )
 
 // ReasonCutOff ends a claim of an ephemeral runtime that may be forgotten by others who never saw the lease.
@@ -172,14 +189,15 @@ const recordOverhead = 384
 
 // Weight is an upper bound on the event's encoded size.
 func (e *Event) Weight() int {
-	return recordOverhead + len(e.Note) + len(e.By) + len(e.RequestID) + textWeight(e.UnseenBy) + e.Terms.weight() + e.Letter.Weight() + e.Worker.weight() + e.Work.Weight() + e.Refusal.weight() + e.Voters.weight()
+	return recordOverhead + len(e.Note) + len(e.By) + len(e.RequestID) + textWeight(e.UnseenBy) + e.Terms.weight() + e.Letter.Weight() + e.Worker.weight() + e.Work.Weight() + e.Refusal.weight() + e.Voters.weight() +
+		e.Offer.weight() + len(e.HandedTo) + e.Void.Weight()
 }
 
 func (t *Terms) weight() int {
 	if t == nil {
 		return 0
 	}
-	return textWeight(t.Paths) + len(t.Note) + len(t.RequestID)
+	return textWeight(t.Paths) + len(t.Note) + len(t.RequestID) + len(t.From)
 }
 
 // Weight is an upper bound on what the letter adds to its record's encoded size.

@@ -16,9 +16,11 @@ const (
 	FeatureLocks
 	// FeatureBreak: it acts on a [Break].
 	FeatureBreak
+	// FeatureHandover: it can accept an [Offer], and acts on a [Void].
+	FeatureHandover
 
 	// KnownFeatures is what this release understands.
-	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits | FeatureLocks | FeatureBreak
+	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits | FeatureLocks | FeatureBreak | FeatureHandover
 )
 
 // Has reports whether f includes all of wanted.

@@ -53,6 +53,34 @@ func (e *Event) fields(w *walker) {
 	signed(w, "lk", &e.Locked, unlessEmpty)
 	optional(w, "vo", &e.Voters, (*VoterSet).fields)
 	w.flag("ep", &e.Ephemeral)
+	optional(w, "of", &e.Offer, (*Offer).fields)
+	text(w, "ht", &e.HandedTo, unlessEmpty)
+	optional(w, "vd", &e.Void, (*Void).fields)
+}
+
+func (o *Offer) fields(w *walker) {
+	if w.key("to", true) {
+		record(w, &o.To, (*Address).fields)
+	}
+	signed(w, "ut", &o.Until, always)
+	text(w, "rq", &o.Require, always)
+}
+
+func (v *Void) fields(w *walker) {
+	text(w, "cl", &v.Claim, always)
+	if w.key("ho", true) {
+		record(w, &v.Holder, (*Address).fields)
+	}
+	signed(w, "ut", &v.Until, always)
+	if w.key("by", true) {
+		record(w, &v.By, (*Address).fields)
+	}
+	text(w, "re", &v.Reason, always)
+}
+
+func (a *Address) fields(w *walker) {
+	text(w, "r", &a.Runtime, always)
+	text(w, "s", &a.Session, always)
 }
 
 func (s *VoterSet) fields(w *walker) {
@@ -86,6 +114,7 @@ func (t *Terms) fields(w *walker) {
 	text(w, "no", &t.Note, unlessEmpty)
 	text(w, "rq", &t.RequestID, unlessEmpty)
 	unsigned(w, "pl", &t.Place, unlessEmpty)
+	text(w, "fr", &t.From, unlessEmpty)
 }
 
 func (r *Report) fields(w *walker) {

@@ -51,6 +51,11 @@ type LogEvent struct {
 	LockedUntil time.Time `json:"locked_until,omitzero"`
 	// Voters are those of a set, whose protected scopes are in Paths.
 	Voters []string `json:"voters,omitempty"`
+	// HandedFrom and HandedTo are as in a [Claim]. The recipient of an offer is in To.
+	HandedFrom string `json:"handed_from,omitempty"`
+	HandedTo   string `json:"handed_to,omitempty"`
+	// Holder is the address of the session whose claim is voided.
+	Holder string `json:"holder,omitempty"`
 }
 
 // Complete adds the terms of its claim to a later event than the acquisition, which
@@ -67,7 +72,7 @@ func (e *Entry) LogEvent(event *Event) LogEvent {
 		Kind: event.Kind, Runtime: e.Runtime, Epoch: e.Epoch, Seq: e.Seq, Stamp: event.Stamp, At: event.At.Time(),
 		Session: event.Session, TTL: Duration(event.TTL), Note: event.Note, RequestID: event.RequestID,
 		Seen: event.Seen, UnseenBy: event.UnseenBy, Reason: event.Reason, Rival: event.Rival,
-		Delivery: event.Delivery, Peer: event.Runtime, By: event.By,
+		Delivery: event.Delivery, Peer: event.Runtime, By: event.By, HandedTo: event.HandedTo,
 	}
 	if strings.HasPrefix(string(event.Kind), "claim_") {
 		out.Claim = event.ID
@@ -76,6 +81,13 @@ func (e *Entry) LogEvent(event *Event) LogEvent {
 	}
 	if t := event.Terms; t != nil {
 		out.Session, out.Paths, out.Mode, out.Note, out.RequestID = t.Session, t.Paths, t.Mode, t.Note, t.RequestID
+		out.HandedFrom = t.From
+	}
+	if o := event.Offer; o != nil {
+		out.To, out.TTL = o.To.String(), Duration(o.Until.Sub(event.At))
+	}
+	if v := event.Void; v != nil {
+		out.Holder, out.By, out.Note = v.Holder.String(), v.By.String(), v.Reason
 	}
 	if event.Locked != 0 {
 		out.LockedUntil = event.Locked.Time()

@@ -42,6 +42,12 @@ type Claim struct {
 	BrokenBy string `json:"broken_by,omitempty"`
 	// Lock says that most voters granted it.
 	Lock bool `json:"lock,omitempty"`
+	// OfferedTo is the address of the session that may accept it, until OfferedUntil.
+	OfferedTo    string    `json:"offered_to,omitempty"`
+	OfferedUntil time.Time `json:"offered_until,omitzero"`
+	// HandedFrom is the id of the claim that it takes over, and HandedTo of the one that took it over.
+	HandedFrom string `json:"handed_from,omitempty"`
+	HandedTo   string `json:"handed_to,omitempty"`
 }
 
 // Owner returns the address of the claim's session.

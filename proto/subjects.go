@@ -6,6 +6,8 @@ const (
 	SubjectRenew        = "mesh.renew"
 	SubjectRelease      = "mesh.release"
 	SubjectBreak        = "mesh.break"
+	SubjectHandover     = "mesh.handover"
+	SubjectAccept       = "mesh.accept"
 	SubjectGet          = "mesh.get"
 	SubjectCheck        = "mesh.check"
 	SubjectState        = "mesh.state"

@@ -24,7 +24,11 @@ The holder is told who did that and why, and both journals record it. Only the h
 can act on it, so if that is away, it does so when it returns, and the claim may lapse first.
 
 --now ends the claim at once. Its holder may still be at work: only a fence keeps it from
-a resource then.`,
+a resource then.
+
+If the holder's runtime is gone for good, run "meshd forget" with its name, and then break with
+--now. That frees the paths without it, unless the claim is a lock. If that runtime was only
+cut off, its worker goes on changing them, unwarned, until it is linked again.`,
 		GroupID: groupClaims,
 		Example: `  meshd break c-7b20c95e41d8 --reason "the hotfix has to go first"
   meshd break c-7b20c95e41d8 --now --reason "the job hangs"`,
@@ -49,11 +53,22 @@ func describeBreak(reply *proto.ClaimReply, now bool) string {
 	c := &reply.Claim
 	claim := fmt.Sprintf("claim %s of %s on %s", c.ID, c.Owner(), few(c.Paths))
 	switch {
+	case c.State == proto.Lapsed && c.BrokenBy != "" && !slices.Contains(reply.UnseenBy, c.Runtime):
+		return safe(fmt.Sprintf("Broke %s, and the paths are free. Warning: %s is forgotten, and has not been told. If it still runs, its worker "+
+			"goes on changing them until it is linked again.", claim, c.Runtime)) + "\n" + unseen(reply.UnseenBy, unseenWrite)
 	case c.State != proto.Released && slices.Contains(reply.UnseenBy, c.Runtime):
 		return safe(fmt.Sprintf("The break of %s is stored, and takes effect when it reaches %s. Unless the claim is renewed there first, it expires %s.",
-			claim, c.Runtime, relative(c.ExpiresAt))) + "\n"
+			claim, c.Runtime, relative(c.ExpiresAt))+ifGone(c)) + "\n"
 	case now || c.State == proto.Released || c.State == proto.Waiting:
 		return safe("Broke "+claim+". Its holder is told, and may still be at work.") + "\n"
 	}
 	return safe(fmt.Sprintf("Broke %s. It is not renewed again, and ends %s. Its holder is told.", claim, relative(c.ExpiresAt))) + "\n"
+}
+
+// ifGone says how to free the paths of a holder that never returns.
+func ifGone(c *proto.Claim) string {
+	if c.Lock || c.State == proto.Lapsed {
+		return ""
+	}
+	return fmt.Sprintf(" If %s is gone for good, run `meshd forget %[1]s`, and break again with --now.", c.Runtime)
 }

@@ -154,6 +154,8 @@ func describeClaim(reply *proto.GetReply) string {
 		add("lock", "granted by most voters")
 	}
 	add("rival", c.Rival)
+	add("handed from", c.HandedFrom)
+	add("handed to", c.HandedTo)
 	add("request id", c.RequestID)
 	return table(rows)
 }

@@ -25,6 +25,9 @@ func claimState(c *proto.Claim) string {
 	if c.BrokenBy != "" {
 		return fmt.Sprintf("%s (broken)", c.State)
 	}
+	if c.OfferedTo != "" {
+		return fmt.Sprintf("%s (offered to %s)", c.State, c.OfferedTo)
+	}
 	return string(c.State)
 }
 
@@ -53,7 +56,11 @@ func holding(c *proto.Claim) string {
 
 // nobodyToAsk says in one safe line why a departed holder gets no message.
 func nobodyToAsk(c *proto.Claim) string {
-	return safe(fmt.Sprintf("runtime %s has left or is forgotten, so it takes no messages; its claim %s expires %s", c.Runtime, c.ID, relative(c.ExpiresAt)))
+	text := fmt.Sprintf("runtime %s has left or is forgotten, so it takes no messages; its claim %s expires %s", c.Runtime, c.ID, relative(c.ExpiresAt))
+	if !c.Lock {
+		text += "; " + proto.WayOut(c.ID)
+	}
+	return safe(text)
 }
 
 // unseen says in plain words who has not confirmed a write, and what follows.

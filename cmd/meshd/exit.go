@@ -50,7 +50,7 @@ func (a *app) report(cmd *cobra.Command, err error) int {
 	} else {
 		a.warnf("%s", safeLines(a.explain(err)))
 	}
-	for _, code := range []proto.Code{proto.ClaimConflict, proto.NotOwn, proto.NotActive, proto.NotHeld, proto.Stale, proto.Broken} {
+	for _, code := range []proto.Code{proto.ClaimConflict, proto.NotOwn, proto.NotActive, proto.NotHeld, proto.Stale, proto.Broken, proto.NotOffered} {
 		if errors.Is(err, code) {
 			return int(exitRefused)
 		}

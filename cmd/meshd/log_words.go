@@ -44,7 +44,9 @@ func describeEvent(e *proto.LogEvent) string {
 	if e.TTL != 0 {
 		add("for %s", span(time.Duration(e.TTL)))
 	}
-	add("to %s", e.Rival+e.To)
+	add("from %s", e.HandedFrom)
+	add("to %s", e.Rival+e.To+e.HandedTo)
+	add("of %s", e.Holder)
 	add("by %s", e.By)
 	add("unseen by %s", few(e.UnseenBy))
 	add(`"%s"`, excerpt(e.Note+e.Body))

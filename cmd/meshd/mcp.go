@@ -24,7 +24,8 @@ func mcpCommand(a *app) *cobra.Command {
 		GroupID: groupTools,
 		Short:   "Serve claims and messages to a coding agent, as MCP tools",
 		Long: `Serve MCP on standard input and output. The tools are mesh_claim, mesh_release,
-mesh_check, mesh_state, mesh_work, mesh_send, mesh_inbox and mesh_doctor.
+mesh_handover, mesh_accept, mesh_break, mesh_check, mesh_state, mesh_work, mesh_log, mesh_send,
+mesh_inbox and mesh_doctor.
 
 They act as the worktree's session, as commands and hooks do. Every tool call renews
 that session's claims. It starts without a sidecar, and finds one when it is needed.`,

@@ -92,7 +92,7 @@ func forgetCommand(a *app) *cobra.Command {
 		Long: `Stop waiting for runtimes that are gone for good.
 
 No member waits for them any more, and their claims lapse as their leases run out. One that
-is heard again is a member again.`,
+is heard again is a member again. "meshd break CLAIM --now" frees a claim sooner.`,
 		GroupID: groupMesh,
 		Example: `  meshd forget old-laptop
   meshd forget --away`,

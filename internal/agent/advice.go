@@ -28,9 +28,13 @@ func adviceOn(reply proto.Reply) []string {
 	switch reply := reply.(type) {
 	case *proto.CheckReply:
 		return adviceOnUnlanded(reply.Unlanded)
+	case *proto.HandoverReply:
+		if c := reply.Claim; c.OfferedTo != "" {
+			return []string{fmt.Sprintf("Stop editing these paths: %s can take them at any moment. A notice in mesh_inbox says when it has, or that the offer has lapsed.", c.OfferedTo)}
+		}
 	case *proto.ClaimReply:
 		advice := adviceOnUnlanded(reply.Unlanded)
-		if reply.Claim.State != proto.Released && len(reply.Unaware()) > 0 {
+		if reply.Claim.State != proto.Released && reply.Claim.BrokenBy == "" && len(reply.Unaware()) > 0 {
 			advice = append(advice, fmt.Sprintf("Not yet seen by %s, where the same paths can still be claimed. You can work, but may lose the claim later.",
 				some(reply.Unaware(), joined)))
 		}
@@ -51,7 +55,7 @@ func (a *agent) adviceOnRefusal(ctx context.Context, err *proto.Error) []string 
 	case err.Code == proto.ClaimConflict:
 		return []string{`Do not edit these paths. Work on something else, claim narrower paths, or claim again with a wait such as "30s".` + a.adviceOnHolder(ctx, err.Conflicts)}
 	case err.Code == proto.NotOwn:
-		return []string{"Only a claim's own session can release it. If you need its paths, claim them with a wait."}
+		return []string{"Only a claim's own session can release or offer it, and only its recipient can accept it. If you need its paths, claim them with a wait."}
 	case err.Reason == proto.CatchingUp:
 		return []string{"This runtime is still receiving the claims of others. Do not edit these paths yet; claim again with a wait."}
 	case err.Reason == proto.NotJoined:
@@ -83,7 +87,11 @@ func (a *agent) adviceOnHolder(ctx context.Context, conflicts []proto.Claim) str
 			return fmt.Sprintf(" The runtime %s is away, so a message reaches %s only once it is back. The claim runs until %s.", r.Name, claim.Owner(), ends)
 		}
 	}
-	return fmt.Sprintf(" The runtime %s is no longer in the mesh, so nobody is there to ask. The claim runs until %s.", claim.Runtime, ends)
+	advice := fmt.Sprintf(" The runtime %s is no longer in the mesh, so nobody is there to ask. The claim runs until %s.", claim.Runtime, ends)
+	if !claim.Lock {
+		advice += " If your user confirms that it is gone for good, mesh_break with now: true frees the paths."
+	}
+	return advice
 }
 
 // adviceOnSilence is for a call that no sidecar answered.

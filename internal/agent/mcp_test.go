@@ -128,7 +128,7 @@ func TestToolsAreListedAndExplainAMissingSidecar(t *testing.T) {
 			}
 		}
 	}
-	if want := "mesh_check mesh_claim mesh_doctor mesh_inbox mesh_log mesh_release mesh_send mesh_state mesh_work"; strings.Join(names, " ") != want {
+	if want := "mesh_accept mesh_break mesh_check mesh_claim mesh_doctor mesh_handover mesh_inbox mesh_log mesh_release mesh_send mesh_state mesh_work"; strings.Join(names, " ") != want {
 		t.Errorf("tools: %s", names)
 	}
 	r := callTool(t, session, "mesh_claim", `{"paths":"a"}`)

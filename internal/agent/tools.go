@@ -33,6 +33,16 @@ func tools() []tool {
 		newTool("mesh_release", writes, (*agent).release,
 			map[string]string{"paths": "Release your claims at or below these paths. A claim ends only as a whole."},
 			"Release one of your claims by its id, those on some paths, or all of them, as soon as the work is committed or dropped. Others may be waiting."),
+		newTool("mesh_handover", writes, (*agent).handover,
+			map[string]string{"note": "What the recipient needs to know to go on."},
+			"Offer one of your claims to another session, so that it goes on with the work before anyone who waits. Commit first: it is told your branch and commit. "+
+				"Then stop editing those paths. The claim stays yours until it is accepted."),
+		newTool("mesh_accept", writes, (*agent).accept,
+			map[string]string{"claim": "The id of the claim that is offered.", "ttl": "How long the claim lasts unless it is renewed. The default is that of the offered claim."},
+			"Take over a claim that a message offers you. The result is your own claim on the same paths. Get the giver's commit before you edit."),
+		newTool("mesh_break", writes, (*agent).breakClaim, nil,
+			"Stop the renewals of another session's claim, so that it ends with its lease. The holder is told, and the log records it. "+
+				"Use it only if your user asks for it; otherwise wait, or ask the holder with mesh_send.").destructive(),
 		newTool("mesh_check", reads, (*agent).check, nil,
 			"See whether others hold some paths, without claiming them. It also lists, as unlanded, the changes to them that your checkout lacks. Use it to choose work; claim before you edit."),
 		newTool("mesh_state", reads, (*agent).state, nil,
@@ -92,6 +102,12 @@ func newTool[Arguments any](name string, readOnly bool, run func(*agent, context
 			return run(a, ctx, &decoded)
 		},
 	}
+}
+
+// destructive has hosts ask their user first.
+func (t tool) destructive() tool {
+	t.Annotations.DestructiveHint = new(true)
+	return t
 }
 
 // withoutHostArguments drops what a host adds to a model's arguments for its own use:

@@ -58,7 +58,7 @@ func accountsConfig(lim limits) string {
 // serviceSubjects are spelled out because denying "mesh.*" would also refuse a
 // subscription to "mesh.>", which is the first thing that people try.
 var serviceSubjects = []string{
-	proto.SubjectClaim, proto.SubjectRenew, proto.SubjectRelease, proto.SubjectBreak, proto.SubjectRefused,
+	proto.SubjectClaim, proto.SubjectRenew, proto.SubjectRelease, proto.SubjectBreak, proto.SubjectRefused, proto.SubjectHandover, proto.SubjectAccept,
 	proto.SubjectGet, proto.SubjectCheck, proto.SubjectState, proto.SubjectEvents, proto.SubjectDoctor,
 	proto.SubjectLinkPause, proto.SubjectLinkResume, proto.SubjectLinkAdd, proto.SubjectLinkRemove,
 	proto.SubjectForget, proto.SubjectLeave,

@@ -91,6 +91,8 @@ func classify(req proto.Request) (_ lane, replyBytes int) {
 		if req.Wait > 0 {
 			return laneWaiters, 0
 		}
+	case *proto.AcceptRequest:
+		return laneWaiters, 0
 	case *proto.StateRequest:
 		return page(req.Limit)
 	case *proto.EventsRequest:

@@ -90,6 +90,11 @@ func (c *Checkout) Branch() string {
 	return ""
 }
 
+// Commit returns the commit that is checked out. It is empty if there is none.
+func (c *Checkout) Commit() string {
+	return askGit(c.GitDir, "rev-parse", "--quiet", "--verify", "HEAD")
+}
+
 // RootNow returns the root of the worktree that has gitDir and was at root, which
 // `git worktree move` may have changed.
 func RootNow(gitDir, root string) string {

@@ -46,7 +46,8 @@ var (
 	HolderPaused   = Problem{proto.FindingClaimsNotReplicating, severe, Paused.remedy}
 	HolderUnlinked = Problem{proto.FindingClaimsNotReplicating, severe, "Restore a link; `meshd status` shows what is being dialled."}
 	HolderAway     = Problem{proto.FindingClaimsNotReplicating, severe,
-		"Restore a link to it, or wait for the claims to lapse; `meshd ls --runtime NAME` shows when. If it is gone for good, run `meshd forget NAME`."}
+		"Restore a link to it, or wait for the claims to lapse; `meshd ls --runtime NAME` shows when. If it is gone for good, run `meshd forget NAME`; " +
+			"`meshd break CLAIM --now --reason TEXT` then frees a claim that is no lock."}
 	Contest = Problem{proto.FindingContestedClaims, warning,
 		"The lower of each pair is released as lost once the two runtimes hear each other; `meshd ls` shows them."}
 	Uncompared = Problem{proto.FindingContestedClaims, warning,

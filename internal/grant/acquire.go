@@ -95,11 +95,8 @@ func (g *Grants) acquire(b *bid, req *proto.ClaimRequest, want claims.Want) *pro
 	if err := g.locks.checkTTL(b.ttl); err != nil && b.lock {
 		return err
 	}
-	if g.journal.Queued.CountClaims() >= proto.MaxLiveClaims {
-		return proto.Errorf(proto.Overloaded, "this runtime has %d live claims, the most it may have; release some, or claim directories", proto.MaxLiveClaims)
-	}
-	if g.journal.Queued.WeighClaims() >= proto.MaxLiveClaimBytes {
-		return proto.Errorf(proto.Overloaded, "this runtime's live claims hold %d MiB of paths and notes, the most they may; release some, or claim directories", proto.MaxLiveClaimBytes>>20)
+	if err := g.roomForClaim(); err != nil {
+		return err
 	}
 	var place proto.Stamp
 	var blocker *claims.Claim
@@ -107,7 +104,7 @@ func (g *Grants) acquire(b *bid, req *proto.ClaimRequest, want claims.Want) *pro
 		// A holder blocks at any place in the queue, so finding one spares the second search.
 		blocker = first(g.Table.Blockers(want, claims.EndOfQueue, g.Overdue))
 		if (req.Wait > 0 || blocker == nil || !blocker.Held()) && g.Table.HoldsWhole(want) {
-			place = claims.HeadOfQueue
+			place = claims.PlaceOfPart
 			if blocker != nil {
 				blocker = first(g.Table.Blockers(want, place, g.Overdue))
 			}
@@ -129,5 +126,15 @@ func (g *Grants) acquire(b *bid, req *proto.ClaimRequest, want claims.Want) *pro
 	}
 	terms := &proto.Terms{Session: req.Session, Paths: want.Paths(), Mode: req.Mode, Note: req.Note, RequestID: req.RequestID, Place: place}
 	g.open(b, terms, in != nil)
+	return nil
+}
+
+func (g *Grants) roomForClaim() *proto.Error {
+	if g.journal.Queued.CountClaims() >= proto.MaxLiveClaims {
+		return proto.Errorf(proto.Overloaded, "this runtime has %d live claims, the most it may have; release some, or claim directories", proto.MaxLiveClaims)
+	}
+	if g.journal.Queued.WeighClaims() >= proto.MaxLiveClaimBytes {
+		return proto.Errorf(proto.Overloaded, "this runtime's live claims hold %d MiB of paths and notes, the most they may; release some, or claim directories", proto.MaxLiveClaimBytes>>20)
+	}
 	return nil
 }

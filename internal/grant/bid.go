@@ -28,22 +28,25 @@ const (
 type state int
 
 const (
-	// woken is to be reviewed in this step. Every bid begins so.
+	// woken is to be reviewed in this step. Every bid begins so, unless it begins as accepting.
 	woken state = iota
 	// inRound has its full lease written, and waits for the members to confirm that.
 	inRound
 	// parked has a short lease, and sleeps until its obstacle may have gone.
 	parked
+	// accepting takes over another claim, and waits for its holder to let go.
+	accepting
 	// closed is granted, withdrawn or released.
 	closed
 )
 
 // moves lists the states that may follow each.
 var moves = [...][]state{
-	woken:   {inRound, parked, closed},
-	inRound: {inRound, parked, closed},
-	parked:  {woken, closed},
-	closed:  {},
+	woken:     {inRound, parked, closed},
+	inRound:   {inRound, parked, closed},
+	parked:    {woken, closed},
+	accepting: {woken, closed},
+	closed:    {},
 }
 
 // bid is one of our claims that is not yet granted.
@@ -58,7 +61,9 @@ type bid struct {
 	lock bool
 	// tried is the event of its last round.
 	tried proto.Stamp
-	// A parked bid has a timer, and a blocker unless it waits for a gap.
+	// acceptance is set if it takes over another session's claim.
+	acceptance *acceptance
+	// A parked bid has a timer, and a blocker unless it waits for a gap. An accepting one has a timer after its round.
 	blocker *claims.Claim
 	timer   *clock.Timer
 }
@@ -119,9 +124,10 @@ func (g *Grants) move(b *bid, to state) {
 		if q.parked[b.blocker] = slices.DeleteFunc(q.parked[b.blocker], func(other *bid) bool { return other == b }); len(q.parked[b.blocker]) == 0 {
 			delete(q.parked, b.blocker)
 		}
-		g.clock.Stop(b.timer)
-		b.blocker, b.timer = nil, nil
+		b.blocker = nil
 	}
+	g.clock.Stop(b.timer)
+	b.timer = nil
 	switch b.state = to; to {
 	case woken:
 		q.woken = append(q.woken, b)
@@ -130,24 +136,29 @@ func (g *Grants) move(b *bid, to state) {
 	case closed:
 		delete(q.bids, b.claim)
 		q.count(-1, b.askers...)
-	case inRound:
+	case inRound, accepting:
 	}
 }
 
 // open writes a new claim. One that is known to be blocked is parked without a round.
 func (g *Grants) open(b *bid, terms *proto.Terms, blocked bool) {
-	e := &proto.Event{Kind: proto.ClaimAcquired, ID: g.journal.NewID("c-", 6), TTL: b.ttl, Terms: terms, Attempt: b.lock && !blocked}
+	e := &proto.Event{TTL: b.ttl, Terms: terms, Attempt: b.lock && !blocked}
 	if blocked {
 		e.TTL = b.waitingTTL()
 	}
-	b.claim = g.Table.Queued(g.journal.Emit(e), g.clock.Now)
-	g.queue.bids[b.claim] = b
-	g.queue.count(1, b.askers...)
-	if blocked {
+	if g.enter(b, e); blocked {
 		g.review(b)
 	} else {
 		g.attempt(b)
 	}
+}
+
+// enter writes the acquisition of a bid's claim.
+func (g *Grants) enter(b *bid, e *proto.Event) {
+	e.Kind, e.ID = proto.ClaimAcquired, g.journal.NewID("c-", 6)
+	b.claim = g.Table.Queued(g.journal.Emit(e), g.clock.Now)
+	g.queue.bids[b.claim] = b
+	g.queue.count(1, b.askers...)
 }
 
 // join adds a request for a claim that already waits.
@@ -159,7 +170,7 @@ func (g *Grants) join(b *bid, a asker) {
 
 // review starts a round for a woken bid that only overdue claims block, or parks it.
 func (g *Grants) review(b *bid) {
-	if err := g.locks.raise(b); err != nil {
+	if err := cmp.Or(g.Acceptances.lost(b), g.locks.raise(b)); err != nil {
 		g.withdraw(b, err)
 		return
 	}
@@ -213,7 +224,7 @@ func (g *Grants) conclude(b *bid, level round.Level, o round.Outcome, at proto.N
 	if b.state == closed {
 		return
 	}
-	switch err := cmp.Or(o.Err, g.locks.raise(b)); {
+	switch err := cmp.Or(o.Err, g.Acceptances.lost(b), g.locks.raise(b)); {
 	case err != nil:
 		g.withdraw(b, err)
 		return
@@ -274,12 +285,14 @@ func (g *Grants) park(b *bid, in *obstacle, ignored func(*claims.Claim) bool) {
 		return
 	}
 	c, now := b.claim, g.clock.Now
-	if c.Lock() {
+	// One that takes over a lock stays an attempt, or the votes would no longer name it.
+	yields := c.Lock() && b.acceptance == nil
+	if yields {
 		// The renewal below ends its attempt, which earlier claims may be waiting for.
 		g.wakeBehind(c)
 	}
-	if now.Mono >= c.Leased()+c.TTL/2 || c.Expired(now) || c.TTL > b.waitingTTL() || c.Lock() {
-		g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, TTL: b.waitingTTL()})
+	if now.Mono >= c.Leased()+c.TTL/2 || c.Expired(now) || c.TTL > b.waitingTTL() || yields {
+		g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, TTL: b.waitingTTL(), Attempt: c.Lock() && !yields})
 	}
 	at := now.Mono + gapRetry
 	if in.blocker != nil {
@@ -291,8 +304,9 @@ func (g *Grants) park(b *bid, in *obstacle, ignored func(*claims.Claim) bool) {
 	for _, a := range b.askers {
 		at = min(at, g.patience(a, in))
 	}
-	b.blocker, b.lateRounds, b.timer = in.blocker, 0, g.clock.At(at, func() { g.wake(b) })
+	b.blocker, b.lateRounds = in.blocker, 0
 	g.move(b, parked)
+	b.timer = g.clock.At(at, func() { g.wake(b) })
 }
 
 // dismissImpatient refuses the askers of a blocked bid that will wait no longer. If

@@ -59,6 +59,17 @@ func ask(session string, require proto.Require, wait time.Duration) event {
 	}
 }
 
+// offered has the holder offer its claim to the session s, which accepts.
+func offered(s *scene) {
+	held := s.OfSession("holder")[0]
+	s.emit(held, &proto.Event{Kind: proto.ClaimOffered, Offer: &proto.Offer{To: proto.Address{Runtime: "a", Session: "s"}, Until: s.clock.Wall.Add(time.Hour)}})
+	s.Offers.watch(held)
+	if err := s.Acceptances.Accept(s.calls.Begin(0), &proto.AcceptRequest{Claim: held.ID, Session: "s"}); err != nil {
+		panic(err)
+	}
+	s.bid = s.queue.bids[s.OfSession("s")[0]]
+}
+
 // pass lets time go by, during which the other member is heard or not.
 func pass(d time.Duration, heard bool) event {
 	return func(s *scene) {
@@ -98,6 +109,8 @@ func TestEveryMoveOfABid(t *testing.T) {
 		{"its blocker ends", []event{holder, waiter}, parked, endOf("holder"), woken, false},
 		{"its lease is half over", []event{holder, waiter}, parked, pass(proto.WaitingTTL/2, true), woken, false},
 		{"the sidecar stops", []event{holder, waiter}, parked, func(s *scene) { s.Stop() }, closed, false},
+		{"the giver lets go", []event{holder, offered, confirm}, accepting, pass(0, true), woken, false},
+		{"the giver's claim ends otherwise", []event{holder, offered, confirm, endOf("holder")}, accepting, pass(gapRetry, true), closed, false},
 		{"nothing is in its way", []event{holder, waiter, endOf("holder")}, woken, review, inRound, false},
 		{"it is still blocked", []event{holder, waiter, pass(proto.WaitingTTL/2, true)}, woken, review, parked, false},
 		{"its wait is over", []event{holder, ask("s", proto.RequireLinked, time.Second), pass(time.Second, true)}, woken, review, closed, false},

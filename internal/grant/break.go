@@ -12,19 +12,17 @@ import (
 // holder's runtime acts. The message outlasts any outage, and names the claim, so a late
 // one cannot hit a later claim.
 
-// BreakLetter returns the message that breaks a runtime's claim.
+// BreakLetter returns the message that breaks a member's claim.
 func (g *Grants) BreakLetter(req *proto.BreakRequest, runtime string, record *proto.ClaimRecord) (*proto.Letter, *proto.Error) {
 	switch r := g.peers.Get(runtime); {
 	case record.End != nil:
 		return nil, proto.Errorf(proto.NotHeld, "claim %s has ended already (%s)", record.ID, record.End.Reason)
-	case r != nil && !r.IsMember():
-		return nil, proto.Errorf(proto.NotFound, "runtime %s has left or is forgotten, and only it could end claim %s; the claim lapses at %s",
-			runtime, record.ID, record.Expires().Time().Format(timeFormat))
 	case r != nil && r.LastHeard == 0:
 		return nil, proto.Errorf(proto.NotActive, "%s has not been heard since this sidecar started, so it is not known to run a release that can break a claim; "+
-			"ask again when `meshd status` shows it as linked, or on another member", runtime)
+			"ask again when `meshd status` shows it as linked, or on another member; if it is gone for good, run `meshd forget %[1]s`, and break with --now", runtime)
 	case r != nil && r.Lacks(proto.FeatureBreak):
-		return nil, proto.Errorf(proto.UpgradeNeeded, "%s runs a release that cannot break a claim; upgrade meshd there, or ask the holder with `meshd send %[1]s/%s`",
+		return nil, proto.Errorf(proto.UpgradeNeeded, "%s runs a release that cannot break a claim; upgrade meshd there, or ask the holder with `meshd send %[1]s/%s`; "+
+			"if it is gone for good, run `meshd forget %[1]s`, and break with --now",
 			runtime, record.Terms.Session)
 	}
 	effect := "is not renewed again, so finish and release it before its lease ends"
@@ -46,6 +44,7 @@ func (g *Grants) Break(by proto.Address, b *proto.Break) {
 	}
 	if c.BrokenBy == "" || b.Now {
 		g.emit(c, &proto.Event{Kind: proto.ClaimBroken, By: by.String(), Note: b.Reason})
+		g.Offers.forget(c)
 	}
 	if b.Now || !c.Held() {
 		g.end(c, ending{reason: proto.ReasonBroken, by: by.String()})

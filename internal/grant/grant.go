@@ -7,6 +7,8 @@
 //   - contest.go gives one up that conflicts with a higher claim of another runtime.
 //   - break.go stops the renewals of one at the request of any member.
 //   - cutoff.go ends those that an ephemeral runtime must not keep once it may be forgotten.
+//   - void.go breaks the claim of a runtime that is forgotten.
+//   - offer.go and accept.go hand one over to another session.
 //   - lock.go adds the rules for a claim that most voters must confirm.
 //
 // It is pure. Package claims judges conflicts and ranks, and package round says who
@@ -36,6 +38,10 @@ type Grants struct {
 	// FindForeign returns another runtime's claim, live or ended, or nil.
 	FindForeign func(id string) (runtime string, record *proto.ClaimRecord)
 
+	Offers      Offers
+	Acceptances Acceptances
+	Voids       Voids
+
 	clock   *clock.Clock
 	journal *writer.Writer
 	peers   *roster.Roster
@@ -54,6 +60,7 @@ func New(rounds *round.Rounds, voters *voters.Voters) *Grants {
 		queue: queue{bids: map[*claims.Claim]*bid{}, parked: map[*claims.Claim][]*bid{}}, contests: map[*claims.Claim]*contest{},
 	}
 	g.locks = locks{grants: g, voters: voters, renewals: map[*claims.Claim][]*renewal{}}
+	g.Offers, g.Acceptances, g.Voids = Offers{grants: g, open: map[*claims.Claim]*offer{}}, Acceptances{g}, Voids{g}
 	voters.Changed = func(set *proto.VoterSet) {
 		g.Table.Protect(set.Protect)
 		g.WakeAll()
@@ -81,6 +88,7 @@ func (g *Grants) ForeignChanged(c *claims.Claim) {
 		return
 	}
 	g.wakeBehind(c)
+	g.Offers.noticeAcceptance(c, 0)
 	if c.Held() {
 		for rival := range g.Table.Rivals(c) {
 			if rival.Runtime == g.peers.Self {

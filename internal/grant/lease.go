@@ -11,11 +11,12 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// ending says why a claim ends. Rival is the claim that it lost to, and by is the
-// other session that forced its release or broke it.
+// ending says why a claim ends. Rival is the claim that it lost to, taker the one that it
+// is handed to, and by the other session that forced its release or broke it.
 type ending struct {
 	reason proto.Reason
 	rival  *claims.Claim
+	taker  *claims.Claim
 	by     string
 }
 
@@ -89,7 +90,11 @@ func (g *Grants) end(c *claims.Claim, why ending) {
 	if why.rival != nil {
 		e.Rival = why.rival.ID
 	}
+	if why.taker != nil {
+		e.HandedTo = why.taker.ID
+	}
 	g.emit(c, e)
+	g.Offers.forget(c)
 	g.wakeBehind(c)
 	if b := g.queue.bids[c]; b != nil {
 		g.move(b, closed)
@@ -110,6 +115,9 @@ func (g *Grants) tellOfEnd(c *claims.Claim, why ending) {
 	case why.rival != nil:
 		notice.Rival, notice.RivalClaim = owner(why.rival).String(), why.rival.ID
 		cause = notice.Rival + " was granted the same paths out of sight, and ranks higher"
+	case why.taker != nil:
+		notice.To = owner(why.taker).String()
+		cause = notice.To + " accepted your offer"
 	case why.reason == proto.ReasonBroken:
 		cause = why.by + " asked for that"
 	case why.by != "":

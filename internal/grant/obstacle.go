@@ -80,7 +80,7 @@ func (g *Grants) perhapsGranted(c *claims.Claim, ignored func(*claims.Claim) boo
 			return
 		}
 		stamp := c.Stamp
-		if c.Terms.Place != 0 {
+		if c.Terms.Place == claims.PlaceOfPart {
 			// For part of a held claim, it is enough that they saw that claim.
 			part, _ := claims.ParseScope(c.Terms.Paths[0])
 			stamp = 0

@@ -160,6 +160,9 @@ func (g *Grants) errConflict(blockers iter.Seq[*claims.Claim], waited bool) *pro
 	}
 	if r := g.peers.Get(c.Runtime); r != nil && r.Departure != nil {
 		next = "its runtime has departed, so the claim lapses with its lease; " + next + ", or work on other paths"
+		if r.Forgotten() && !c.Lock {
+			next += "; " + proto.WayOut(c.ID)
+		}
 	} else {
 		next += ", work on other paths, or send " + c.Owner().String() + " a message"
 	}
@@ -176,8 +179,10 @@ func (g *Grants) errNotOurs(id string) *proto.Error {
 	}
 	holder := proto.Address{Runtime: runtime, Session: foreign.Terms.Session}
 	next := "ask the holder with `meshd send " + holder.String() + "`, wait for the claim to end, or stop its renewals with `meshd break`"
-	if g.peers.Get(runtime).Departure != nil {
-		next = "that runtime has departed, so wait for the claim to lapse"
+	if r := g.peers.Get(runtime); r.Departure != nil {
+		if next = "that runtime has departed, so wait for the claim to lapse"; r.Forgotten() && foreign.End == nil && !foreign.Lock() {
+			next += "; " + proto.WayOut(id)
+		}
 	}
 	return proto.Errorf(proto.NotOwn, "claim %s belongs to %s, and only its runtime can change it; %s", id, holder, next)
 }

@@ -113,6 +113,10 @@ func mailLine(m *proto.Message) (line string, whole bool) {
 	switch {
 	case m.Notice == nil:
 		line = fmt.Sprintf("- From %s: %s", m.From, body)
+	case m.Notice.Reason == proto.ReasonHandedOver:
+		line = "- Your offer was accepted. The sidecar's notice: " + body
+	case m.Notice.Kind == proto.NoticeOfferLapsed:
+		line = "- Your offer has lapsed. The sidecar's notice: " + body
 	case m.Notice.Kind == proto.NoticeClaimEnded:
 		line = "- You have lost a claim. The sidecar's notice: " + body
 	case m.Notice.Kind == proto.NoticeWorkOverlaps:

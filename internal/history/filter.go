@@ -79,7 +79,7 @@ func (f *filter) wants(e *proto.LogEvent) bool {
 
 // involves reports whether the session, or a run of it, acted in an event, or was acted on.
 func (f *filter) involves(e *proto.LogEvent) bool {
-	return f.who.Session == "" || slices.ContainsFunc(append([]string{e.Session, e.By, e.To}, e.InTheWay...), func(name string) bool {
+	return f.who.Session == "" || slices.ContainsFunc(append([]string{e.Session, e.By, e.To, e.Holder}, e.InTheWay...), func(name string) bool {
 		a, _ := proto.ParseAddress(name)
 		if a.Runtime == "" {
 			a.Runtime = e.Runtime

@@ -94,7 +94,7 @@ func (o *outbox) Stored(record *proto.MessageRecord, owed bool) {
 
 // mayBeDropped is true of the notices that make room for newer ones.
 func mayBeDropped(l *proto.Letter) bool {
-	return l.Notice != nil && (l.Notice.Kind == proto.NoticeClaimEnded || l.Notice.Kind == proto.NoticeWorkOverlaps)
+	return l.Notice != nil && slices.Contains([]proto.NoticeKind{proto.NoticeClaimEnded, proto.NoticeWorkOverlaps, proto.NoticeOfferLapsed}, l.Notice.Kind)
 }
 
 // charge counts a message by its whole record, so that many short ones to many

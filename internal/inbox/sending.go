@@ -33,14 +33,18 @@ func (p *Post) Send(call *answer.Call, req *proto.SendRequest) *proto.Error {
 	p.rounds.ReplyAfter(call, message.Stamp, round.LevelOf(req.Require), func(o round.Outcome) proto.Reply {
 		to := message.Letter.To
 		reply := &proto.SendReply{Message: message.Show(), UnseenBy: o.Unseen}
-		if state := p.State(to.Runtime); state != nil && state.Session(to.Session) != nil {
-			reply.RecipientOpen = true
-		} else {
+		if reply.RecipientOpen = p.Opened(to); !reply.RecipientOpen {
 			reply.Note = fmt.Sprintf("nobody has opened %s yet; the message stays owed until somebody reads it", to)
 		}
 		return reply
 	})
 	return nil
+}
+
+// Opened reports whether a session is known to be open.
+func (p *Post) Opened(session proto.Address) bool {
+	state := p.State(session.Runtime)
+	return state != nil && state.Session(session.Session) != nil
 }
 
 // Accept queues a message, and returns its id.
@@ -74,7 +78,7 @@ func (p *Post) post(letter *proto.Letter) (id string) {
 	return id
 }
 
-// Notify tells a session of this runtime that one of its claims has ended, or that its work overlaps another's.
+// Notify tells a session of this runtime that one of its claims or offers has ended, or that its work overlaps another's.
 func (p *Post) Notify(session string, notice *proto.Notice, text string) {
 	if displaced, found := p.outbox.Displaced(session); found {
 		p.emit(&proto.Event{Kind: proto.NoticeDropped, ID: displaced})

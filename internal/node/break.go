@@ -9,7 +9,8 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// breakClaim sends the message that breaks a claim of any runtime, and answers with the claim as it then reads here.
+// breakClaim sends the message that breaks a member's claim, or voids that of a forgotten runtime.
+// It answers with the claim as it then reads here.
 func (n *Node) breakClaim(call *answer.Call, req *proto.BreakRequest) *proto.Error {
 	runtime, record := n.config.Name, n.journal.Stored.Claim(req.Claim)
 	if record == nil {
@@ -17,16 +18,22 @@ func (n *Node) breakClaim(call *answer.Call, req *proto.BreakRequest) *proto.Err
 			return grant.ErrNoClaim(req.Claim)
 		}
 	}
-	letter, err := n.grants.BreakLetter(req, runtime, record)
-	if err == nil {
-		_, err = n.post.Accept(letter, proto.RequireLinked)
-	}
-	if err != nil {
-		return err
-	}
-	if runtime == n.config.Name {
-		// There is nothing to wait for, and the answer can show the result.
-		n.grants.Break(proto.Address{Runtime: runtime, Session: req.Session}, letter.Break)
+	if r := n.peers.Get(runtime); r != nil && !r.IsMember() && record.End == nil {
+		if err := n.grants.Voids.Void(req, runtime, record); err != nil {
+			return err
+		}
+	} else {
+		letter, err := n.grants.BreakLetter(req, runtime, record)
+		if err == nil {
+			_, err = n.post.Accept(letter, proto.RequireLinked)
+		}
+		if err != nil {
+			return err
+		}
+		if runtime == n.config.Name {
+			// There is nothing to wait for, and the answer can show the result.
+			n.grants.Break(proto.Address{Runtime: runtime, Session: req.Session}, letter.Break)
+		}
 	}
 	stamp := n.journal.LastQueued()
 	n.rounds.Begin(round.Linked, func(o round.Outcome) {

@@ -93,6 +93,7 @@ func (n *Node) extendReplica(runtime string, entries []*proto.Sealed) {
 	for _, change := range changes {
 		if change.Claim != nil {
 			n.grants.ForeignChanged(n.grants.Table.Folded(runtime, change.Claim.ID, state, change.Event.TTL > 0, n.clock.Now))
+			n.grants.Acceptances.Released(change.Claim)
 		}
 		n.react(runtime, change)
 	}
@@ -127,6 +128,9 @@ func (n *Node) revives(checkpoint []*proto.Sealed) bool {
 // react does what a stored event of any journal asks for, claims aside.
 func (n *Node) react(runtime string, change fold.Change) {
 	n.post.Folded(runtime, change)
+	if e := change.Event; e.Kind == proto.ClaimVoided && e.Void != nil {
+		n.grants.Voids.Folded(e.Void)
+	}
 	if e := change.Event; e.Kind == proto.RuntimeForgotten && proto.ValidRuntime(e.Runtime) {
 		n.tracker.Depart(e.Runtime, proto.Departure{Mark: *cmp.Or(e.Mark, &proto.Mark{}), Forgotten: true})
 	}

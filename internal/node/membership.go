@@ -48,10 +48,14 @@ func (n *Node) forget(call *answer.Call, req *proto.ForgetRequest) *proto.Error 
 	return nil
 }
 
-// applyForgetting tells the roster of the runtimes that a state lists as forgotten.
+// applyForgetting tells the roster of the runtimes that a state lists as forgotten, and
+// the grants of their claims that it lists as void.
 func (n *Node) applyForgetting(state *fold.State) {
 	for record := range state.Forgotten() {
 		n.tracker.Depart(record.Runtime, proto.Departure{Mark: record.Mark, Forgotten: true})
+	}
+	for v := range state.Voids() {
+		n.grants.Voids.Folded(v)
 	}
 }
 
@@ -63,12 +67,17 @@ func (n *Node) applyLeaving(runtime string) {
 }
 
 // spent reports whether a runtime has left with no message on its way, so that
-// a newcomer can do without its journal. One that settled the voters may be the only
-// one to know that it did.
+// a newcomer can do without its journal. One that settled the voters, or voided a claim,
+// may be the only one to know that it did.
 func (n *Node) spent(runtime string) bool {
 	state := n.state(runtime)
 	if !state.Header().Left || state.Header().Voters.ID().By == runtime {
 		return false
+	}
+	for v := range state.Voids() {
+		if v.By.Runtime == runtime && !v.Spent(state.Header().At) {
+			return false
+		}
 	}
 	for message := range state.Messages() {
 		if message.Letter.To.Runtime != runtime {

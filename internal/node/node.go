@@ -98,7 +98,7 @@ func newNode(config Config, now proto.Now) *Node {
 	n.pools = &slots.Pools{Grants: n.grants, Rounds: n.rounds, Calls: &n.calls}
 
 	n.grants.Notify, n.grants.FindForeign, n.post.State = n.post.Notify, n.findForeign, n.state
-	n.post.Break = n.grants.Break
+	n.post.Break, n.grants.Offers.Mail = n.grants.Break, n.post
 	n.presence.Ended = n.grants.EndUnconfirmed
 	n.peers.HasLeases, n.peers.Owed, n.tracker.Contradicts = n.hasLeases, n.post.Owed, n.revives
 	n.peers.HasLocks, n.peers.ChangesVoters = n.hasLocks, n.voters.Needs

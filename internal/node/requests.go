@@ -46,6 +46,10 @@ func (n *Node) dispatch(call *answer.Call, body proto.Request) *proto.Error {
 		return n.grants.Release(call, n.pools.Cancel(req))
 	case *proto.BreakRequest:
 		return n.breakClaim(call, req)
+	case *proto.HandoverRequest:
+		return n.grants.Offers.Offer(call, req)
+	case *proto.AcceptRequest:
+		return n.grants.Acceptances.Accept(call, req)
 	case *proto.SessionOpenRequest:
 		return n.post.OpenSession(call, req)
 	case *proto.TouchRequest:

@@ -40,8 +40,10 @@ func (s *Sidecar) Submit(request proto.Request, done func(proto.Reply, *proto.Er
 		s.answerAside(req, done, func() (proto.Reply, error) { return s.listWork(req) })
 	case *proto.WorkDropRequest:
 		s.answerAside(req, done, func() (proto.Reply, error) { return s.dropWork(req) })
-	case *proto.ReleaseRequest, *proto.SessionCloseRequest:
+	case *proto.ReleaseRequest, *proto.SessionCloseRequest, *proto.HandoverRequest:
 		s.submitRelease(req, done)
+	case *proto.AcceptRequest:
+		s.loop.submit(submission{request: req, answer: s.withUnlanded(req.Worktree, nil, done)})
 	case *proto.CheckRequest:
 		s.loop.submit(submission{request: req, answer: s.withUnlanded(req.Worktree, req.Paths, done)})
 	case *proto.ClaimRequest:

@@ -56,6 +56,7 @@ func (j reportJournal) Write(ctx context.Context, work []*proto.Work, notices []
 
 // withUnlanded returns done, made to add to a check's reply or a grant what the worktree lacks.
 // That is looked up after the grant, since the last holder may have committed just before.
+// Without paths, it is about those of the claim that is granted.
 func (s *Sidecar) withUnlanded(worktree string, paths []string, done answer) answer {
 	if worktree == "" {
 		return done
@@ -68,6 +69,9 @@ func (s *Sidecar) withUnlanded(worktree string, paths []string, done answer) ans
 		s.work.Go(func() {
 			ctx, cancel := context.WithTimeout(s.ctx, compareTimeout)
 			defer cancel()
+			if granted, ok := reply.(*proto.ClaimReply); ok && paths == nil {
+				paths = granted.Claim.Paths
+			}
 			lacking, notes := s.clone.Lacks(ctx, worktree, paths)
 			// The core may give one reply to several requests, so each gets a copy.
 			switch shared := reply.(type) {

@@ -135,7 +135,9 @@ func (a action) breakClaim(ctx context.Context, s *sidecar, session string) (str
 		return "", err
 	}
 	done := "Broke the claim of " + describe(reply.Claim) + "."
-	if reply.Claim.State != proto.Released {
+	if c := reply.Claim; c.State == proto.Lapsed && c.BrokenBy != "" {
+		done += " Its runtime has not been told: if that still runs, its worker goes on until it is linked again."
+	} else if c.State != proto.Released {
 		done += " It has not ended yet."
 	}
 	return done + unseen(reply.UnseenBy), nil

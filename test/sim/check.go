@@ -50,6 +50,7 @@ func (w *world) checkEntry(p *process, r *record) {
 	w.checkLeases(p, r)
 	w.checkLocks(p, r)
 	w.checkDropOuts(p, r)
+	w.checkHandovers(p, r)
 	for _, e := range r.Events {
 		if e.Reason == proto.ReasonLost {
 			w.checkLoss(p, e)

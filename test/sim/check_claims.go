@@ -17,7 +17,11 @@ type lease struct {
 	claimKey
 	claim
 	lock
-	owner *host
+	takeover
+	// offer is set while it is offered, and voided once any runtime has voided it.
+	offer  *proto.Offer
+	voided bool
+	owner  *host
 	// writes are the entries that began or renewed its lease, and rounds those
 	// that renewed it in any way.
 	writes []write
@@ -153,7 +157,7 @@ func (w *world) checkPromises() {
 	l.promises = slices.DeleteFunc(l.promises, func(p *promise) bool {
 		// A renewal with a shorter ttl takes back the rest.
 		p.until = min(p.until, p.lease.until)
-		return p.excuse != noExcuse || p.mistimed || p.end != nil || w.now >= p.until
+		return p.excuse != noExcuse || p.mistimed || p.voided || p.end != nil || w.now >= p.until
 	})
 	for _, p := range l.promises {
 		for _, other := range l.granted {
@@ -176,7 +180,7 @@ func (w *world) checkClaimReply(p *process, c *call, reply *proto.ClaimReply) {
 	if l == nil || l.excuse != noExcuse {
 		return
 	}
-	req, claims := c.body.(*proto.ClaimRequest)
+	req, claims := c.asClaim()
 	if shown.State == proto.Released {
 		// To a repeated request, an ended claim is shown as it was granted.
 		if !claims {

@@ -55,7 +55,7 @@ func (w *world) checkFence(l, earlier *lease) {
 	if earlier.fence >= l.fence {
 		w.fail(promise3, "%s has fence %d, after %s had %d", l.id, l.fence, earlier.id, earlier.fence)
 	}
-	w.count(handOver, true)
+	w.count(nextHolder, true)
 }
 
 // checkUnasked checks a grant against an earlier one whose owner may have had no
@@ -81,7 +81,7 @@ func (w *world) checkUnasked(p *process, l, earlier *lease) {
 	if locks && slices.ContainsFunc(l.witnesses, func(h *host) bool { return had(h, earlier.grant) && w.head(h, earlier.runtime) != nil }) {
 		w.checkFence(l, earlier)
 	}
-	if earlier.end != nil {
+	if w.count(grantAfterVoid, earlier.voided && earlier.end == nil); earlier.end != nil || earlier.voided && earlier.locked == 0 {
 		return
 	}
 	if earlier.mistimed || slices.ContainsFunc(l.witnesses, func(h *host) bool { return h.wild.since(earlier.writes[0].at) }) {
@@ -122,7 +122,7 @@ func (w *world) checkAsked(p *process, req *proto.ClaimRequest, l *lease) {
 		return
 	}
 	for _, other := range w.ledger.granted {
-		if other.excuse != noExcuse || other.mistimed || l.mistimed || other.end != nil || !other.conflicts(l) {
+		if other.excuse != noExcuse || other.mistimed || l.mistimed || other.end != nil || other.voided || !other.conflicts(l) {
 			continue
 		}
 		told := w.announced(p, other.owner, l.decided)
@@ -157,7 +157,7 @@ func (w *world) checkWaiter(p *process, l *lease, written write) {
 		return
 	}
 	for _, holder := range w.ledger.granted {
-		if holder.excuse != noExcuse || holder.mistimed || holder.end != nil || !holder.conflicts(l) {
+		if holder.excuse != noExcuse || holder.mistimed || holder.end != nil || holder.voided || !holder.conflicts(l) {
 			continue
 		}
 		head := p.foldedBefore(holder.runtime, written.at)

@@ -145,7 +145,7 @@ func (w *world) checkLockReply(p *process, c *call, reply *proto.ClaimReply) {
 	if until := reply.LockedUntil; !until.IsZero() && (!shown.Lock || until.After(stored.locked.Time())) {
 		w.fail(lockAnswered, "%s answers %+v, and has stored %+v", p.label, *reply, stored)
 	}
-	req, claims := c.body.(*proto.ClaimRequest)
+	req, claims := c.asClaim()
 	if !claims || shown.State == proto.Released || shown.Mode == proto.Advisory {
 		return
 	}

@@ -25,11 +25,15 @@ func (t *trial) chooseRequests() {
 	if t.chance(0.15) {
 		t.requests = append(t.requests, slices.Repeat([]func(*trial, *process){(*trial).claimSlot}, len(t.requests))...)
 	}
+	if t.chance(0.3) {
+		t.requests = append(t.requests, slices.Repeat([]func(*trial, *process){(*trial).relay}, 5)...)
+	}
 }
 
 func (t *trial) request() {
 	if p := pick(t.world, t.hosts...).process; p != nil {
 		pick(t.world, t.requests...)(t, p)
+		t.void(p)
 	}
 }
 
@@ -95,6 +99,8 @@ func (t *trial) claimAs(p *process, req *proto.ClaimRequest) {
 				part := *req
 				part.Paths, part.Slots = []string{req.Paths[0] + "/x"}, 0
 				t.claimAs(again, &part)
+			case t.chance(0.2):
+				t.offer(again, granted.Claim.ID)
 			}
 		})
 	})

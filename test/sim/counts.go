@@ -14,7 +14,7 @@ const (
 	lapse                rareBranch = "lapse"
 	expiry               rareBranch = "claim expired"
 	promised             rareBranch = "claim confirmed by others"
-	handOver             rareBranch = "hand-over with a higher fence"
+	nextHolder           rareBranch = "next holder with a higher fence"
 	headOfQueue          rareBranch = "part at the head of the queue"
 	newEpoch             rareBranch = "new epoch"
 	heir                 rareBranch = "name taken over"
@@ -43,6 +43,13 @@ const (
 	votedOut             rareBranch = "job forgotten unasked, with voters"
 	cutOff               rareBranch = "claim of a job that is cut off ended"
 	grantAfterDropOut    rareBranch = "grant to a job that was forgotten unasked"
+	handedOver           rareBranch = "claim handed to another runtime"
+	handedOverHere       rareBranch = "claim handed over within a runtime"
+	lockHandedOver       rareBranch = "lock handed over"
+	queuePassed          rareBranch = "claim handed over past a waiter"
+	acceptanceFailed     rareBranch = "accepted, and not granted"
+	offerLapsed          rareBranch = "offer lapsed"
+	grantAfterVoid       rareBranch = "grant after a void"
 	lockFollows          rareBranch = "lock after another runtime's"
 	lockPassed           rareBranch = "lock after one that was never released"
 	lockRenewed          rareBranch = "lock renewed"
@@ -56,12 +63,13 @@ const (
 
 // rareBranches lists all that a few hundred seeds must reach between them.
 var rareBranches = []rareBranch{
-	contest, lost, lapse, expiry, promised, handOver, headOfQueue, newEpoch, heir, halted, refusedLink,
+	contest, lost, lapse, expiry, promised, nextHolder, headOfQueue, newEpoch, heir, halted, refusedLink,
 	startFromCheckpoint, followFromCheckpoint, eventsBetweenParts, left, forgotten, droppedReplica,
 	crashBetweenEffects, cleanStop, failedWrite, failedDelivery, redelivery, returned, droppedAck,
 	repeatedClaim, grantAfterReturn, grantToNewcomer, forgottenHolder, outwaited,
 	droppedOut, votedOut, cutOff, grantAfterDropOut,
 	catchingUp, lockFollows, lockPassed, lockRenewed, lockRaised, noMajority, votersChanged, votersForced, changeWithdrawn,
+	handedOver, handedOverHere, lockHandedOver, queuePassed, acceptanceFailed, offerLapsed, grantAfterVoid, refusal(proto.NotOffered),
 	refusal(proto.ClaimConflict), refusal(proto.NotActive), refusal(proto.NotHeld), refusal(proto.StorageFailed),
 	slotAfterWait, refusal(proto.Reconfiguring), refusal(proto.ShuttingDown),
 }
@@ -86,7 +94,7 @@ func (w *world) countRefusal(err *proto.Error) {
 func (w *world) countEvent(e *proto.Event) {
 	w.count(lost, e.Reason == proto.ReasonLost)
 	w.count(expiry, e.Reason == proto.ReasonExpired)
-	w.count(headOfQueue, e.Terms != nil && e.Terms.Place != 0)
+	w.count(headOfQueue, e.Terms != nil && e.Terms.Place != 0 && e.Terms.From == "")
 	w.count(left, e.Kind == proto.RuntimeLeft)
 	w.count(forgotten, e.Kind == proto.RuntimeForgotten)
 	w.count(returned, e.Kind == proto.MessageReturned)

@@ -40,6 +40,8 @@ type ledger struct {
 	// granted to requests which require other members.
 	dropOuts []dropOut
 	asked    []*lease
+	// takers holds the leases for which another was released.
+	takers []*lease
 
 	// locks holds the leases that were granted as locks, and seats all that were ever proposed.
 	locks []*lease

@@ -279,6 +279,16 @@ func (s *script) body(session string, c command) proto.Request {
 		return &proto.ReleaseRequest{Claim: s.ids[args[0]], Require: require, Session: c.options["by"], Force: c.options["by"] != ""}
 	case "cancel":
 		return &proto.ReleaseRequest{Session: session, RequestID: c.options["id"], IfWaiting: true}
+	case "handover":
+		req := &proto.HandoverRequest{Claim: s.ids[args[0]], Require: require, Cancel: len(args) == 1, To: strings.Join(args[1:], "")}
+		if text, given := c.options["for"]; given {
+			req.For = new(proto.Duration(s.duration(text)))
+		}
+		return req
+	case "accept":
+		return &proto.AcceptRequest{Claim: s.ids[args[0]], Session: session, TTL: ttl, Require: require}
+	case "break":
+		return &proto.BreakRequest{Claim: s.ids[args[0]], Session: session, Reason: "why", Now: slices.Contains(args, "now")}
 	case "get":
 		return &proto.GetRequest{Claim: s.ids[args[0]]}
 	case "state":

@@ -144,13 +144,15 @@ func when(condition bool, text string) string {
 
 func describeClaim(c *proto.Claim) string {
 	return fmt.Sprintf("%s %s %s%s: %s", c.ID, c.Owner(), strings.Join(c.Paths, ","), when(c.Mode != proto.Exclusive, " "+string(c.Mode)), c.State) +
-		when(c.Reason != "" && c.Reason != proto.ReasonReleased, " as "+string(c.Reason)) + when(c.Rival != "", ", rival "+c.Rival)
+		when(c.Reason != "" && c.Reason != proto.ReasonReleased, " as "+string(c.Reason)) + when(c.Rival != "", ", rival "+c.Rival) + when(c.OfferedTo != "", ", offered to "+c.OfferedTo)
 }
 
 func describeMessage(m *proto.Message) string {
 	switch n := m.Notice; {
 	case n == nil:
 		return fmt.Sprintf("%s from %s: %s", m.ID, m.From, m.Body)
+	case n.Kind == proto.NoticeOfferLapsed:
+		return fmt.Sprintf("a notice: %s did not accept %s", n.To, n.Claim)
 	case n.Kind == proto.NoticeMessageReturned:
 		return fmt.Sprintf("a notice: %s to %s came back: %s", n.Message, n.To, m.Body)
 	default:
@@ -188,6 +190,8 @@ func describeReply(reply node.Reply) (lines []string) {
 			return []string{describeClaim(&body.Claim) + ", locked" + when(len(body.ExposedTo) > 0, ", exposed to "+strings.Join(body.ExposedTo, " "))}
 		}
 		return []string{describeClaim(&body.Claim) + describeUnseen(body.UnseenBy) + when(!body.ExclusiveUntil.IsZero(), ", confirmed by all")}
+	case *proto.HandoverReply:
+		return []string{describeClaim(&body.Claim) + describeUnseen(body.UnseenBy)}
 	case *proto.GetReply:
 		return []string{describeClaim(&body.Claim)}
 	case *proto.SendReply:

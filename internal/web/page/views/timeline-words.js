@@ -10,6 +10,7 @@ const between = (from, to) => duration(millis(to ?? Date.now()) - millis(from));
 
 const endings = {
   released: 'released', expired: 'let it expire', lost: 'lost it in a contest', withdrawn: 'gave up', session_closed: 'closed its session', lapsed: 'let it lapse',
+  handed_over: 'handed it over',
 };
 
 export function spanWords(span) {
@@ -52,6 +53,8 @@ function describe(event) {
     case 'claim_held': return ['held', who, ' claimed ', what, event.unseen_by && `, unseen by ${event.unseen_by.join(', ')}`];
     case 'claim_released': return ['ok', releaseParts(event, who, what)];
     case 'claim_broken': return ['refused', h('strong', event.by), ' broke ', what, ' of ', who, ' ', h('q.note', event.note)];
+    case 'claim_offered': return ['message', who, ' offered ', what, ' to ', h('strong', event.to), ' ', event.note && h('q.note', event.note)];
+    case 'claim_voided': return ['refused', h('strong', event.by), ' broke ', what, ' of ', h('strong', event.holder), ' ', h('q.note', event.note)];
     case 'claim_refused': return ['refused', refusalParts(event, who, what)];
     case 'message_sent': return ['message', who, ' wrote to ', h('strong', event.to), ' ', h('q.note', event.body)];
     case 'links_paused': return ['paused', who, ' paused its links'];
