@@ -290,6 +290,9 @@ func (t *trial) drain() (work string) {
 // unblock does what doctor says to a runtime whose claims wait for the dead. It
 // forgets those that are away, or one that left if no other can confirm its return.
 func (t *trial) unblock(p *process) {
+	if p.asleep {
+		return // Looking would step it, and its monotonic clock would go back when it wakes.
+	}
 	if t.look(p); !p.forgetting() && !t.forgetMissed(p) && len(t.present()) == 1 && len(p.view.Runtimes) > 1 {
 		t.ask(p, &proto.ForgetRequest{Runtime: p.view.Runtimes[1].Name}, ignore)
 	}
