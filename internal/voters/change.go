@@ -154,6 +154,9 @@ func (v *Voters) reconsider() {
 			"see `meshd voters`, and ask again if it is still needed", v.set.ID().By))
 	} else if err := v.checkLost(ch.set.Lost); err != nil {
 		v.Withdraw(err)
+	} else if !most(ch.set, func(seat *proto.Seat) bool { return v.state(seat) != proto.Unseated }) {
+		// It could never settle, and a forced change does not give up by itself.
+		v.Withdraw(proto.Errorf(proto.Reconfiguring, "the new voters have lost their seats meanwhile, so the voters are as before; ask again"))
 	}
 }
 
