@@ -25,7 +25,7 @@ func (t *trial) chooseRequests() {
 	if t.chance(0.15) {
 		t.requests = append(t.requests, slices.Repeat([]func(*trial, *process){(*trial).claimSlot}, len(t.requests))...)
 	}
-	if t.chance(0.3) {
+	if t.chance(0.3) || t.voting && t.chance(0.4) {
 		t.requests = append(t.requests, slices.Repeat([]func(*trial, *process){(*trial).relay}, 5)...)
 	}
 }
@@ -33,7 +33,7 @@ func (t *trial) chooseRequests() {
 func (t *trial) request() {
 	if p := pick(t.world, t.hosts...).process; p != nil {
 		pick(t.world, t.requests...)(t, p)
-		t.void(p)
+		t.later(0, 2*time.Second, func() { t.soon(p.host, t.void) })
 	}
 }
 

@@ -86,9 +86,11 @@ func (t *trial) accept(p *process, session, id string) {
 func (t *trial) void(p *process) {
 	for _, h := range t.hosts {
 		id := t.someClaim(p, h.name)
-		if c, live := p.heads[h.name].state().claims[id]; live && t.ledger.forgotten[h.name] && slices.Contains(sessions, c.terms.Session) && t.chance(0.4) {
+		if c, live := p.heads[h.name].state().claims[id]; live && t.ledger.forgotten[h.name] && slices.Contains(sessions, c.terms.Session) && t.chance(0.6) {
 			t.ask(p, &proto.BreakRequest{Claim: id, Session: t.session(), Reason: "gone", Now: true}, ignore)
-			t.soon(pick(t.world, t.hosts...), t.claim)
+			t.soon(pick(t.world, t.hosts...), func(next *process) {
+				t.claimAs(next, &proto.ClaimRequest{Session: t.session(), Paths: c.terms.Paths, TTL: t.ttl(), Require: t.require()})
+			})
 		}
 	}
 }
