@@ -22,7 +22,7 @@ var (
 	Paused = Problem{proto.FindingNoLink, warning, "Run `meshd link resume`."}
 	NoLink = Problem{proto.FindingNoLink, warning,
 		"Check the network and that the others run; `meshd link ls` shows why each attempt failed. If a member has a new address, run `meshd link add HOST:PORT`. " +
-			"For members that are gone for good and do not drop out by themselves, run `meshd forget` with their names, or with --away for all that are away."}
+			"Killed CI jobs drop out by themselves, unless they run the first release. For other members that are gone for good, run `meshd forget` with their names, or with --away for all that are away."}
 	LinkFails  = Problem{proto.FindingLinkFailing, warning, "Check the address and the network. Change a hub with `meshd restart --hub URL`, and drop an address with `meshd link remove`."}
 	NotInvited = Problem{proto.FindingNotJoined, severe,
 		"Start the sidecar with --join or MESHD_JOIN set to the output of `meshd invite`, or claim with --require local to work alone."}
@@ -48,6 +48,8 @@ var (
 	HolderAway     = Problem{proto.FindingClaimsNotReplicating, severe,
 		"Restore a link to it, or wait for the claims to lapse; `meshd ls --runtime NAME` shows when. If it is gone for good, run `meshd forget NAME`; " +
 			"`meshd break CLAIM --now --reason TEXT` then frees a claim that is no lock."}
+	HolderJobAway = Problem{proto.FindingClaimsNotReplicating, severe,
+		"It is ephemeral, so it drops out by itself if it was killed. Its claims lapse with their leases; `meshd ls --runtime NAME` shows when."}
 	Contest = Problem{proto.FindingContestedClaims, warning,
 		"The lower of each pair is released as lost once the two runtimes hear each other; `meshd ls` shows them."}
 	Uncompared = Problem{proto.FindingContestedClaims, warning,
@@ -58,7 +60,7 @@ var (
 	NoMajority = Problem{proto.FindingNoMajority, severe,
 		"Start the voters, or restore the links to them. If most are gone for good, run `meshd voters force --lost` with their names."}
 	NoMajorityYet    = Problem{proto.FindingNoMajority, severe, "Wait until the forced change of voters is in force."}
-	VotersOutOfReach = Problem{proto.FindingNoMajority, warning, "Restore a link. Paths that are not protected can be claimed meanwhile."}
+	VotersOutOfReach = Problem{proto.FindingNoMajority, warning, "Restore a link. Paths that are not protected can be claimed meanwhile, on an ephemeral runtime for up to a minute."}
 	MajorityAtRisk   = Problem{proto.FindingMajorityAtRisk, warning,
 		"Bring back those that `meshd voters` does not show as voting, or name three or five that answer with `meshd voters set`."}
 	OneVoter     = Problem{proto.FindingMajorityAtRisk, warning, "If that is not intended, start two more runtimes with --voter, and name all three with `meshd voters set`."}

@@ -78,7 +78,11 @@ func (n *Node) examineHolders() (findings []proto.Finding) {
 		if name := m.Name; m.Heard() {
 			reached = true
 		} else if n.holdsClaims(name) {
-			findings = append(findings, doctor.HolderAway.On(name, "%s holds claims while it is away, so they may have been released without this runtime knowing", name))
+			problem := doctor.HolderAway
+			if m.Ephemeral() {
+				problem = doctor.HolderJobAway
+			}
+			findings = append(findings, problem.On(name, "%s holds claims while it is away, so they may have been released without this runtime knowing", name))
 		}
 	}
 	if reached || n.peers.Alone() || !n.holdsClaims(self) {

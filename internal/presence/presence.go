@@ -184,7 +184,7 @@ func (p *Presence) whyCutOff() *proto.Finding {
 	self := p.peers.Self
 	switch cause := p.voters.OutOfReach(); {
 	case cause != "":
-		return new(doctor.JobWithoutVoters.On(self, "this runtime is ephemeral, and is a member only while most voters confirm it, but %s", cause))
+		return new(doctor.JobWithoutVoters.On(self, "this runtime is ephemeral and needs most voters to confirm it as a member, but %s", cause))
 	case p.rounds.CutOff() && !p.peers.Linked:
 		return new(doctor.JobCutOff.On(self, "this runtime is ephemeral, has no link, and has been out of touch for so long that the others may have forgotten it"))
 	}

@@ -61,7 +61,7 @@ func (v *Voters) Shortfall() *Shortfall {
 func (v *Voters) OutOfReach() string {
 	for _, set := range v.deciding() {
 		if len(set.Seats) > 0 && !most(set, v.voting) {
-			return "of " + v.describe(set) + ", " + v.notVoting(set)
+			return v.notVoting(set)
 		}
 	}
 	return ""

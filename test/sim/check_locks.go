@@ -22,15 +22,18 @@ type lock struct {
 	ends map[proto.Micros]time.Duration
 	// lostState is set if its owner lost entries or was copied.
 	lostState bool
+	// orphaned is set if a first set of voters was made anew, when all who knew of its own were gone.
+	orphaned bool
 }
 
 // The limits of [locksExclude] that docs/LOCKS.md states, besides [lostEntries] and [wildClock].
 const (
 	voterRestored excuse = "a voter was restored or copied, or lost its own change of voters"
 	setBack       excuse = "its runtime's clock was set back around a stop or a sleep"
+	orphaned      excuse = "all who knew of its voters were gone, and strangers made a first set"
 )
 
-var lockExcuses = []excuse{lostEntries, voterRestored, wildClock, setBack}
+var lockExcuses = []excuse{lostEntries, voterRestored, wildClock, setBack, orphaned}
 
 func (w *world) lockExcuse(l *lease) excuse {
 	switch began := l.writes[0].at; {
@@ -42,6 +45,8 @@ func (w *world) lockExcuse(l *lease) excuse {
 		return wildClock
 	case l.owner.setBackAt >= began && l.owner.stoppedAt >= began:
 		return setBack
+	case l.orphaned:
+		return orphaned
 	}
 	return noExcuse
 }

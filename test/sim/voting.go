@@ -189,6 +189,9 @@ func (t *trial) mendVoters(h *host) {
 	switch lost := slices.Concat(unseated, slices.DeleteFunc(names, func(name string) bool { return !t.lost(name) })); {
 	case sound:
 	case len(view.Voters)+len(view.Changes) == 0 && t.lostAll():
+		for _, l := range t.ledger.locks {
+			l.orphaned = true
+		}
 		t.forgetMissed(p)
 		fallthrough
 	case view.Reachable:
