@@ -33,7 +33,9 @@ func (s *State) commitVoters(e *proto.Event) {
 	switch {
 	case e.Kind == proto.VotersProposed:
 		h.Proposal = e.Voters
-	case e.Kind == proto.VotersWithdrawn || e.Voters.ID() == h.Proposal.ID():
+	case e.Kind == proto.VotersWithdrawn:
+		h.Withdrawn, h.Proposal = h.Proposal.ID(), nil
+	case e.Voters.ID() == h.Proposal.ID():
 		h.Proposal = nil
 	}
 	if e.Kind == proto.VotersSettled && e.Voters.ID().After(h.Voters.ID()) {
@@ -43,4 +45,6 @@ func (s *State) commitVoters(e *proto.Event) {
 
 // DropVoters forgets the voters and any proposal, for a state that moves to another mesh.
 // Like [State.Supersede], it is a change that only a new epoch's checkpoint shows.
-func (s *State) DropVoters() { s.header.Voters, s.header.Proposal = nil, nil }
+func (s *State) DropVoters() {
+	s.header.Voters, s.header.Proposal, s.header.Withdrawn = nil, nil, proto.SetID{}
+}

@@ -45,6 +45,8 @@ type Header struct {
 	Voters   *VoterSet `msgpack:"vo,omitempty"`
 	Proposal *VoterSet `msgpack:"pr,omitempty"`
 	Locks    int       `msgpack:"lk,omitempty"`
+	// Withdrawn is the last proposal that it took back. The digest leaves it out.
+	Withdrawn SetID `msgpack:"wd,omitempty"`
 	// Ephemeral says that the runtime stops granting once it is out of touch, so that
 	// others may forget it unasked. The digest leaves it out.
 	Ephemeral bool `msgpack:"ep,omitempty"`

@@ -67,11 +67,11 @@ func (n *Node) applyLeaving(runtime string) {
 }
 
 // spent reports whether a runtime has left with no message on its way, so that
-// a newcomer can do without its journal. One that settled the voters, or voided a claim,
-// may be the only one to know that it did.
+// a newcomer can do without its journal. One that settled the voters, withdrew a proposal
+// or voided a claim may be the only one to know that it did.
 func (n *Node) spent(runtime string) bool {
 	state := n.state(runtime)
-	if !state.Header().Left || state.Header().Voters.ID().By == runtime {
+	if !state.Header().Left || state.Header().Voters.ID().By == runtime || state.Header().Withdrawn.After(state.Header().Voters.ID()) {
 		return false
 	}
 	for v := range state.Voids() {

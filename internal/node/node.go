@@ -101,7 +101,7 @@ func newNode(config Config, now proto.Now) *Node {
 	n.post.Break, n.grants.Offers.Mail = n.grants.Break, n.post
 	n.presence.Ended = n.grants.EndUnconfirmed
 	n.peers.HasLeases, n.peers.Owed, n.tracker.Contradicts = n.hasLeases, n.post.Owed, n.revives
-	n.peers.HasLocks, n.peers.ChangesVoters = n.hasLocks, n.voters.Needs
+	n.peers.HasLocks, n.peers.ChangesVoters, n.peers.Withdrew = n.hasLocks, n.voters.Needs, n.withdrew
 	return n
 }
 

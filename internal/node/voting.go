@@ -34,3 +34,10 @@ func (n *Node) hasLocks(runtime string) bool {
 	}
 	return false
 }
+
+// withdrew reports whether a journal takes back a proposal that is later than the set in
+// force. A runtime that has only the proposal needs that journal to be rid of it.
+func (n *Node) withdrew(runtime string) bool {
+	state := n.state(runtime)
+	return state != nil && state.Header().Withdrawn.After(n.journal.Stored.Header().Voters.ID())
+}

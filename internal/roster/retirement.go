@@ -50,7 +50,7 @@ func (r *Runtime) Outlived() bool { return r.deletedElsewhereAt.After(r.Folded.M
 // Dispensable reports whether deleting r's replica loses no lease that still runs and
 // no message that can still be delivered.
 func (r *Runtime) Dispensable() bool {
-	if r.roster.ChangesVoters(r.Name) {
+	if r.roster.ChangesVoters(r.Name) || r.roster.Withdrew(r.Name) {
 		return false
 	}
 	if d := r.Departure; d != nil && d.Spent && !d.Forgotten && !r.Level() {

@@ -40,6 +40,8 @@ type Roster struct {
 	// HasLocks reports whether it has a lock that a voter must still show, and
 	// ChangesVoters whether it says something of the voters that would be lost with it.
 	HasLocks, ChangesVoters func(runtime string) bool
+	// Withdrew reports whether it takes back a proposal that another runtime may still count on.
+	Withdrew func(runtime string) bool
 	// Owed returns the recipient of an unacknowledged message in a runtime's replica,
 	// or nil. It looks only at messages to the runtimes that count.
 	Owed func(runtime string, counts func(to string) bool) *proto.Address
@@ -56,7 +58,7 @@ func New(self string, key proto.Key, now proto.Now) *Roster {
 	none := func(string) bool { return false }
 	return &Roster{
 		Self: self, Key: key, Now: now, graceUntil: now.Mono + grace, byName: map[string]*Runtime{},
-		HasLeases: none, HasLocks: none, ChangesVoters: none,
+		HasLeases: none, HasLocks: none, ChangesVoters: none, Withdrew: none,
 		Owed: func(string, func(string) bool) *proto.Address { return nil },
 	}
 }

@@ -192,7 +192,9 @@ func (w *world) checkClaimReply(p *process, c *call, reply *proto.ClaimReply) {
 	switch {
 	case claims && c.takenAt <= l.decided:
 		written = l.grantWrite
-		if req.Require == proto.RequireAll && !l.unanimous && c.takenAt < written.at {
+		// A request for a slot may wait its turn, and then renew the one that its session got meanwhile.
+		renewed := req.Slots > 0 && len(reply.UnseenBy) == 0
+		if req.Require == proto.RequireAll && !l.unanimous && c.takenAt < written.at && !renewed {
 			w.fail(promise3, "%s was granted %s under require all, unseen by %v", p.label, l.id, reply.UnseenBy)
 		}
 		if c.takenAt == l.writes[0].at && l.grantedTTL == proto.WaitingTTL && c.ttl() > proto.WaitingTTL {

@@ -265,7 +265,9 @@ func (t *trial) sitOut(d time.Duration) {
 
 // sitOutLocks allows for an heir that is refused while its predecessor's lock is kept.
 func (t *trial) sitOutLocks() {
-	if slices.ContainsFunc(t.hosts, func(h *host) bool { return h.cause == nameReused }) {
+	if slices.ContainsFunc(t.hosts, func(h *host) bool {
+		return slices.ContainsFunc(t.hosts, func(old *host) bool { return old.name == h.name && old.signer != h.signer })
+	}) {
 		t.sitOut(longestLock + voters.KeepOverdue)
 	}
 }
@@ -273,7 +275,15 @@ func (t *trial) sitOutLocks() {
 // awaitMajority checks that a runtime is granted a lock at its first try, while it
 // reaches most voters and nobody else.
 func (t *trial) awaitMajority() {
-	t.await("all voters vote", func() string { return cmp.Or(t.unsound, t.disagreement()) })
+	t.await("all voters vote", func() string {
+		for _, h := range t.present() {
+			if h.process != nil && t.head(h, h.name).state().returning {
+				t.unblock(h.process)
+				return h.label + " has yet to return"
+			}
+		}
+		return cmp.Or(t.unsound, t.disagreement())
+	})
 	present := t.present()
 	asker := pick(t.world, present...)
 	needed := t.head(asker, asker.name).book.voters
