@@ -15,16 +15,21 @@ const nearTrip = 15 * time.Millisecond
 // by now. A near member should have acked all. A far one is given two round trips.
 func (t *Tracker) Late() (entries uint64) {
 	for _, m := range t.active {
-		behind := m.r.Behind(t.own.position.Mark)
-		if behind <= entries || !m.r.IsMember() || !round.Linked.Awaits(m.r) {
-			continue
+		if m.r.Behind(t.own.position.Mark) > entries && m.r.IsMember() && round.Linked.Awaits(m.r) {
+			entries = max(entries, t.LateAt(m.name))
 		}
-		if trip := m.trip(); trip > nearTrip {
-			behind -= min(behind, t.own.storedAfter(t.now.Mono-2*trip))
-		}
-		entries = max(entries, behind)
 	}
 	return entries
+}
+
+// LateAt is [Tracker.Late] for one runtime that is known.
+func (t *Tracker) LateAt(runtime string) uint64 {
+	m := t.members[runtime]
+	behind := m.r.Behind(t.own.position.Mark)
+	if trip := m.trip(); trip > nearTrip {
+		behind -= min(behind, t.own.storedAfter(t.now.Mono-2*trip))
+	}
+	return behind
 }
 
 // trip estimates the round trip to m, or is zero. It comes from pings, which touch no

@@ -136,7 +136,7 @@ func (n *Node) effects() Effects {
 		pressure.Late = n.tracker.Late()
 	}
 	pressure.AckWaits = n.tracker.OwesAck(n.journal.LastStored())
-	pressure.RoundWaits = pressure.RoundWaits || n.voters.AwaitsStore()
+	n.voters.Press(&pressure, n.tracker.LateAt)
 	batch, writeAt := n.journal.Next(pressure)
 
 	out := n.out

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/meshd/meshd/internal/clock"
+	"github.com/meshd/meshd/internal/writer"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -92,7 +93,29 @@ func (v *Voters) NextCheck() time.Duration {
 	return v.polls[0].deadline
 }
 
-// AwaitsStore reports whether a poll waits for queued events.
-func (v *Voters) AwaitsStore() bool {
-	return len(v.polls) > 0 && v.polls[len(v.polls)-1].stamp > v.journal.LastStored()
+// Press adds the open polls to the writer's pressure. They count as rounds that wait for
+// the quickest majority. Late says how many of our entries a runtime should have acked by now.
+func (v *Voters) Press(p *writer.Pressure, late func(runtime string) uint64) {
+	if len(v.polls) == 0 {
+		return
+	}
+	p.Rounds += len(v.polls)
+	p.RoundWaits = p.RoundWaits || v.polls[len(v.polls)-1].stamp > v.journal.LastStored()
+	p.Unacked = max(p.Unacked, v.mostLack(func(runtime string) uint64 { return v.peers.Get(runtime).Behind(v.journal.Head) }))
+	p.Late = max(p.Late, v.mostLack(late))
+}
+
+// mostLack returns how many entries the quickest majority lacks, given that for each other voter.
+func (v *Voters) mostLack(lacks func(runtime string) uint64) uint64 {
+	if !v.Exist() || len(v.set.Seats) == 0 {
+		return 0
+	}
+	entries := make([]uint64, len(v.set.Seats))
+	for i, seat := range v.set.Seats {
+		if v.peers.Get(seat.Runtime) != nil {
+			entries[i] = lacks(seat.Runtime)
+		}
+	}
+	slices.Sort(entries)
+	return entries[len(entries)/2]
 }

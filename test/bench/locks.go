@@ -78,6 +78,9 @@ func majorityRow(ctx context.Context, l *lab) error {
 		}
 		l.report.compare("median time to claim with `majority`: 3 voters, "+c.work,
 			ours.figure(load.timeToClaim, inTime, ""), theirs.figure(load.timeToClaim, inTime, c.label), c.target)
+		if c.clients > 1 {
+			l.report.compare("cycles with `majority`: 3 voters, "+c.work, ours.rate(""), theirs.rate(c.label), target{})
+		}
 	}
 	return nil
 }
