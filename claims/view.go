@@ -37,6 +37,10 @@ func (r Reader) Rival(c *Claim) *Claim {
 
 // Show returns a runtime's claim as of a record.
 func (r Reader) Show(runtime string, record *proto.ClaimRecord) proto.Claim {
+	c := r.Table.Get(runtime, record.ID)
+	if c != nil && record.Fence == 0 && record.End == nil && c.stored != nil && c.stored.Held() {
+		record = c.stored // Its grant was answered early.
+	}
 	terms := record.Terms
 	out := proto.Claim{
 		ID: record.ID, Runtime: runtime, Session: terms.Session, Paths: terms.Paths, Mode: terms.Mode,
@@ -49,7 +53,7 @@ func (r Reader) Show(runtime string, record *proto.ClaimRecord) proto.Claim {
 	if v := r.Table.voided(runtime, record); v != nil {
 		out.BrokenBy = v.By.String()
 	}
-	switch c := r.Table.Get(runtime, record.ID); {
+	switch {
 	case record.End != nil:
 		out.State, out.Reason, out.Rival, out.ReleasedAt = proto.Released, record.End.Reason, record.End.Rival, record.End.At.Time()
 		out.HandedTo = record.End.HandedTo

@@ -123,9 +123,15 @@ func (t *Table) HoldsWhole(w Want) bool {
 // contains reports whether c is held by w's session, and keeps out all that w would. A
 // broken claim does not count, or its holder could keep the paths part by part.
 func (c *Claim) contains(w Want, work *meter) bool {
+	return c.owner() == w.owner && c.Held() && c.BrokenBy == "" && c.covers(w, work)
+}
+
+// Covers reports whether c keeps out all that w would.
+func (t *Table) Covers(c *Claim, w Want) bool { return c.covers(w, t.work) }
+
+func (c *Claim) covers(w Want, work *meter) bool {
 	uncovered := func(part Scope) bool {
 		return !slices.ContainsFunc(c.scopes, func(whole Scope) bool { return whole.covers(part, work) })
 	}
-	return c.owner() == w.owner && c.Held() && c.BrokenBy == "" && (c.Terms.Mode == proto.Exclusive || c.Terms.Mode == w.mode) &&
-		!slices.ContainsFunc(w.scopes, uncovered)
+	return (c.Terms.Mode == proto.Exclusive || c.Terms.Mode == w.mode) && !slices.ContainsFunc(w.scopes, uncovered)
 }

@@ -94,7 +94,7 @@ func advance(c proto.ClaimRecord, e *proto.Event) *proto.ClaimRecord {
 
 func (s *State) commit(change Change) (evicted *proto.ClaimRecord) {
 	e := change.Event
-	s.header.Stamp, s.header.At = max(s.header.Stamp, e.Stamp), max(s.header.At, e.At)
+	s.header.Stamp, s.header.At, s.header.Early = max(s.header.Stamp, e.Stamp), max(s.header.At, e.At), e.Early
 	if change.Claim != nil {
 		s.countLocks(change.Claim)
 	}

@@ -50,6 +50,8 @@ type Header struct {
 	// Ephemeral says that the runtime stops granting once it is out of touch, so that
 	// others may forget it unasked. The digest leaves it out.
 	Ephemeral bool `msgpack:"ep,omitempty"`
+	// Early is that of the last event, and is not in the digest either.
+	Early bool `msgpack:"ea,omitempty"`
 }
 
 // ClaimRecord is a claim as its owner's journal has it. Records are shared

@@ -10,7 +10,7 @@ type Kind string
 
 // The kinds of event, each with the fields of [Event] that it sets.
 const (
-	ClaimAcquired Kind = "claim_acquired" // ID, Terms, TTL, Attempt
+	ClaimAcquired Kind = "claim_acquired" // ID, Terms, TTL, Attempt, Early
 	ClaimRenewed  Kind = "claim_renewed"  // ID, Session, TTL (none keeps the expiry), Note, RequestID, Attempt
 	ClaimHeld     Kind = "claim_held"     // ID, Session, Seen, UnseenBy, Locked
 	ClaimReleased Kind = "claim_released" // ID, Session, Reason, Rival, By, HandedTo
@@ -96,6 +96,8 @@ type Event struct {
 	Refusal *Refusal `msgpack:"rf,omitempty"`
 	// Attempt says that the lease may be granted as a lock without a further word.
 	Attempt bool `msgpack:"at,omitempty"`
+	// Early says that an acquisition stands for its grant, for as long as no event follows it.
+	Early bool `msgpack:"ea,omitempty"`
 	// Locked is the end of a lease that most voters have confirmed.
 	Locked Micros    `msgpack:"lk,omitempty"`
 	Voters *VoterSet `msgpack:"vo,omitempty"`

@@ -18,9 +18,11 @@ const (
 	FeatureBreak
 	// FeatureHandover: it can accept an [Offer], and acts on a [Void].
 	FeatureHandover
+	// FeatureEarlyGrants: it knows [Event.Early], and does not report it as a newer format.
+	FeatureEarlyGrants
 
 	// KnownFeatures is what this release understands.
-	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits | FeatureLocks | FeatureBreak | FeatureHandover
+	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits | FeatureLocks | FeatureBreak | FeatureHandover | FeatureEarlyGrants
 )
 
 // Has reports whether f includes all of wanted.

@@ -50,6 +50,7 @@ func (e *Event) fields(w *walker) {
 	unlisted(w, "wk", e.Work)
 	optional(w, "rf", &e.Refusal, (*Refusal).fields)
 	w.flag("at", &e.Attempt)
+	w.flag("ea", &e.Early)
 	signed(w, "lk", &e.Locked, unlessEmpty)
 	optional(w, "vo", &e.Voters, (*VoterSet).fields)
 	w.flag("ep", &e.Ephemeral)

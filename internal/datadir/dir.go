@@ -21,8 +21,9 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// formatVersion changes only when an older release would misread a directory.
-const formatVersion = 1
+// formatVersion changes only when an older release would misread a directory. Version 2
+// has the same files as 1. Its journal may end in a grant that 1 would take for a waiter, and withdraw.
+const formatVersion = 2
 
 // The entries of a data directory.
 const (
@@ -147,6 +148,8 @@ func (d *Dir) checkFormat() error {
 		return fmt.Errorf("its file %q is %w; delete that file if no newer meshd has used the directory", formatFile, ErrDamaged)
 	case version > formatVersion:
 		return fmt.Errorf("it has format %d and this release reads %d: %w", version, formatVersion, proto.ErrNewerFormat)
+	case version < formatVersion:
+		return WriteFile(d.file(formatFile), fmt.Appendln(nil, formatVersion))
 	}
 	return nil
 }

@@ -125,6 +125,9 @@ func (g *Grants) acquire(b *bid, req *proto.ClaimRequest, want claims.Want) *pro
 		return nil
 	}
 	terms := &proto.Terms{Session: req.Session, Paths: want.Paths(), Mode: req.Mode, Note: req.Note, RequestID: req.RequestID, Place: place}
+	if in != nil && in.blocker != nil && place == 0 && g.waitsWithFullLease(b, want) {
+		b.fullUntil = g.clock.Mono + fullLeaseFor
+	}
 	g.open(b, terms, in != nil)
 	return nil
 }

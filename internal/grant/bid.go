@@ -59,8 +59,10 @@ type bid struct {
 	lateRounds int
 	// lock says that most voters must confirm it.
 	lock bool
-	// tried is the event of its last round.
-	tried proto.Stamp
+	// leased is the event of its latest lease, and tried that of its last round.
+	leased, tried proto.Stamp
+	// fullUntil is until when it may wait with its full lease.
+	fullUntil time.Duration
 	// acceptance is set if it takes over another session's claim.
 	acceptance *acceptance
 	// A parked bid has a timer, and a blocker unless it waits for a gap. An accepting one has a timer after its round.
@@ -142,8 +144,11 @@ func (g *Grants) move(b *bid, to state) {
 
 // open writes a new claim. One that is known to be blocked is parked without a round.
 func (g *Grants) open(b *bid, terms *proto.Terms, blocked bool) {
-	e := &proto.Event{TTL: b.ttl, Terms: terms, Attempt: b.lock && !blocked}
-	if blocked {
+	e := &proto.Event{TTL: b.ttl, Terms: terms, Attempt: b.lock && !blocked, Early: !blocked && g.Early.mayMark(b)}
+	if e.Early {
+		g.Early.marked = b
+	}
+	if blocked && b.fullUntil == 0 {
 		e.TTL = b.waitingTTL()
 	}
 	if g.enter(b, e); blocked {
@@ -157,7 +162,7 @@ func (g *Grants) open(b *bid, terms *proto.Terms, blocked bool) {
 func (g *Grants) enter(b *bid, e *proto.Event) {
 	e.Kind, e.ID = proto.ClaimAcquired, g.journal.NewID("c-", 6)
 	b.claim = g.Table.Queued(g.journal.Emit(e), g.clock.Now)
-	g.queue.bids[b.claim] = b
+	g.queue.bids[b.claim], b.leased = b, e.Stamp
 	g.queue.count(1, b.askers...)
 }
 
@@ -184,9 +189,12 @@ func (g *Grants) review(b *bid) {
 	if b.lock {
 		ignored = g.locks.abandoned
 	}
-	if in := g.obstacle(b, ignored, last); in != nil {
+	switch in := g.obstacle(b, ignored, last); {
+	case in != nil:
 		g.park(b, in, ignored)
-	} else {
+	case g.keepsRound(b):
+		g.attempt(b)
+	default:
 		g.retry(b)
 	}
 }
@@ -195,16 +203,17 @@ func (g *Grants) review(b *bid) {
 // of the other runtimes may no longer be true.
 func (g *Grants) retry(b *bid) {
 	g.emit(b.claim, &proto.Event{Kind: proto.ClaimRenewed, TTL: b.ttl, Attempt: b.lock})
+	b.leased = g.journal.LastQueued()
 	g.attempt(b)
 }
 
-// attempt runs a round for a bid whose full lease was just written.
+// attempt runs the round of a bid's full lease.
 func (g *Grants) attempt(b *bid) {
 	g.move(b, inRound)
 	level := b.level()
-	b.tried = g.journal.LastQueued()
+	b.tried, b.fullUntil = b.leased, 0
 	if !b.lock {
-		g.rounds.Begin(level, func(o round.Outcome) { g.conclude(b, level, o, g.clock.Now) })
+		g.rounds.BeginAt(b.tried, level, func(o round.Outcome) { g.conclude(b, level, o, g.clock.Now) })
 		return
 	}
 	// Votes say nothing of renewals that came after them, so leases are judged as of now.
@@ -253,10 +262,14 @@ func (g *Grants) conclude(b *bid, level round.Level, o round.Outcome, at proto.N
 func (g *Grants) grant(b *bid, o round.Outcome) {
 	c := b.claim
 	assert.That(b.state == inRound && c.TTL == b.ttl, "a claim is granted by a round for its full lease")
-	g.move(b, closed)
 	if c.Terms.Mode != proto.Advisory {
 		o.Unseen = g.rounds.Unconfirmed(o)
 	}
+	if g.Early.allows(b, o) {
+		g.Early.grant(b, o)
+		return
+	}
+	g.move(b, closed)
 	held := &proto.Event{Kind: proto.ClaimHeld, Seen: len(o.Seen) + 1, UnseenBy: o.Unseen}
 	if b.lock {
 		held.Seen, held.Locked = proto.SeenByMajority, c.Expires()
@@ -291,8 +304,10 @@ func (g *Grants) park(b *bid, in *obstacle, ignored func(*claims.Claim) bool) {
 		// The renewal below ends its attempt, which earlier claims may be waiting for.
 		g.wakeBehind(c)
 	}
-	if now.Mono >= c.Leased()+c.TTL/2 || c.Expired(now) || c.TTL > b.waitingTTL() || yields {
+	staysFull := now.Mono < b.fullUntil && in.blocker != nil && in.blocker.Runtime == g.peers.Self
+	if now.Mono >= c.Leased()+c.TTL/2 || c.Expired(now) || c.TTL > b.waitingTTL() && !staysFull || yields {
 		g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, TTL: b.waitingTTL(), Attempt: c.Lock() && !yields})
+		b.leased = g.journal.LastQueued()
 	}
 	at := now.Mono + gapRetry
 	if in.blocker != nil {
@@ -300,7 +315,9 @@ func (g *Grants) park(b *bid, in *obstacle, ignored func(*claims.Claim) bool) {
 			at = now.Mono + overdueRetry
 		}
 	}
-	at = min(at, c.Leased()+c.TTL/2)
+	if at = min(at, c.Leased()+c.TTL/2); staysFull {
+		at = min(at, b.fullUntil)
+	}
 	for _, a := range b.askers {
 		at = min(at, g.patience(a, in))
 	}
@@ -364,6 +381,9 @@ func (g *Grants) wakeBehind(blocker *claims.Claim) {
 	bids := g.queue.parked[blocker]
 	delete(g.queue.parked, blocker)
 	for _, b := range bids {
+		if blocker.Offer != nil {
+			b.leased = 0 // Only a fresh round is sure to show the recipient's claim.
+		}
 		g.wake(b)
 	}
 }

@@ -2,6 +2,7 @@
 //
 //   - acquire.go takes a request for paths.
 //   - bid.go has the states of a claim that is not yet granted, and every move between them.
+//   - early.go and turn.go spare one a sync, and a round.
 //   - obstacle.go says what keeps one from being granted.
 //   - lease.go renews, releases and expires those that are held.
 //   - contest.go gives one up that conflicts with a higher claim of another runtime.
@@ -41,6 +42,7 @@ type Grants struct {
 	Offers      Offers
 	Acceptances Acceptances
 	Voids       Voids
+	Early       EarlyGrants
 
 	clock   *clock.Clock
 	journal *writer.Writer
@@ -61,6 +63,7 @@ func New(rounds *round.Rounds, voters *voters.Voters) *Grants {
 	}
 	g.locks = locks{grants: g, voters: voters, renewals: map[*claims.Claim][]*renewal{}}
 	g.Offers, g.Acceptances, g.Voids = Offers{grants: g, open: map[*claims.Claim]*offer{}}, Acceptances{g}, Voids{g}
+	g.Early = EarlyGrants{grants: g}
 	voters.Changed = func(set *proto.VoterSet) {
 		g.Table.Protect(set.Protect)
 		g.WakeAll()

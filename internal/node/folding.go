@@ -69,7 +69,7 @@ func (n *Node) replicaStored(runtime string, err error) {
 	for _, e := range store.Entries {
 		n.noteFormat(runtime, e)
 	}
-	n.tracker.Folded(store.Entries, n.replicas[runtime].Header(), decided)
+	n.tracker.Folded(store.Entries, n.replicas[runtime].Header(), max(decided, n.grants.Early.Reconsider()))
 	n.out.Folded = append(n.out.Folded, store.Entries...)
 	n.applyLeaving(runtime)
 }

@@ -107,6 +107,7 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 		n.rounds.LinkBy = now.Mono + proto.CatchUpTimeout
 	}
 	n.peers.Joining = n.config.Unjoined || n.config.Ephemeral && !n.peers.Alone()
+	n.grants.Early.Restore()
 	n.rounds.Announce()
 	if recovery.Rewind || recovery.LostReplica && n.config.Voting.Eligible {
 		n.rewind(recovery.Epoch)

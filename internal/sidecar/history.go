@@ -14,6 +14,10 @@ import (
 func (s *Sidecar) events(req *proto.EventsRequest) (proto.Reply, error) {
 	s.clientReads <- struct{}{}
 	defer func() { <-s.clientReads }()
+	// A grant may be answered before its event is stored, and its client expects to find it here.
+	settled, cancel := context.WithTimeout(s.ctx, time.Second)
+	defer cancel()
+	_, _ = s.loop.ask(settled, &node.Record{}) // With a failing disk, what is stored is still worth reading.
 	reply, err := s.store.EventsWith(s.ctx, req, s.loop.terms)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, proto.Errorf(proto.Overloaded, "reading the journals took too long; ask again for one runtime, or with since")

@@ -111,8 +111,17 @@ func (w *Writer) NextStamp() proto.Stamp {
 
 // Emit stamps an event and queues it. Decisions see it at once.
 func (w *Writer) Emit(e *proto.Event) fold.Change {
-	w.stamp = w.NextStamp()
-	e.Stamp, e.At = w.stamp, w.clock.Wall
+	return w.emit(e, w.NextStamp(), w.clock.Wall)
+}
+
+// EmitNext is [Writer.Emit] with the stamp that follows the last event's, whatever was seen since.
+func (w *Writer) EmitNext(e *proto.Event, at proto.Micros) fold.Change {
+	return w.emit(e, w.LastQueued()+1, at)
+}
+
+func (w *Writer) emit(e *proto.Event, stamp proto.Stamp, at proto.Micros) fold.Change {
+	e.Stamp, e.At = stamp, at
+	w.Observe(stamp)
 	change := w.Queued.Apply(e)
 	w.queue = append(w.queue, change)
 	return change

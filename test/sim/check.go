@@ -48,6 +48,7 @@ func (w *world) checkEntry(p *process, r *record) {
 		}
 	}
 	w.checkLeases(p, r)
+	w.checkEarlyKept(p, r)
 	w.checkLocks(p, r)
 	w.checkDropOuts(p, r)
 	w.checkHandovers(p, r)
@@ -192,6 +193,9 @@ func (w *world) checkShown(p *process, shown *proto.Claim) {
 	w.count(lapse, shown.State == proto.Lapsed)
 	w.count(contest, shown.State == proto.Contested)
 	stored, live := p.heads[shown.Runtime].state().claims[shown.ID]
+	if p.showsEarly(shown) {
+		stored.fence = shown.Fence
+	}
 	switch {
 	case shown.State == proto.Released:
 		if live {

@@ -34,6 +34,8 @@ type lease struct {
 	grantWrite write
 	// answered is set once a request has been told of the grant.
 	answered bool
+	// early is set from when its grant is answered until that is stored.
+	early *earlyAnswer
 	// decided is when the grant was, and witnesses are those that surely took part in it.
 	decided   time.Duration
 	witnesses []*host
@@ -181,6 +183,10 @@ func (w *world) checkClaimReply(p *process, c *call, reply *proto.ClaimReply) {
 		return
 	}
 	req, claims := c.asClaim()
+	if claims && p.showsEarly(shown) {
+		w.checkEarlyAnswer(p, c, l, reply)
+		return
+	}
 	if shown.State == proto.Released {
 		// To a repeated request, an ended claim is shown as it was granted.
 		if !claims {

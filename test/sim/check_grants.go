@@ -14,6 +14,7 @@ func (w *world) checkGrant(p *process, l *lease) {
 	}
 	l.witnesses = w.witnesses(p, l)
 	for _, earlier := range w.ledger.granted {
+		w.checkFenceAboveFolded(p, l, earlier)
 		switch {
 		case earlier.excuse != noExcuse || !earlier.conflicts(l):
 		case l.until <= earlier.decided:
@@ -151,13 +152,18 @@ func (w *world) announced(p *process, from *host, by time.Duration) *record {
 }
 
 // checkWaiter checks the lease that an entry gives to a claim which is not yet
-// granted. Behind a holder it must be short, or it would outlast a dead runtime.
+// granted. Behind a holder it must be short, or end within a short one of that holder's, or it would outlast a dead runtime.
 func (w *world) checkWaiter(p *process, l *lease, written write) {
 	if l.ttl <= proto.WaitingTTL || l.excuse != noExcuse || l.mistimed {
 		return
 	}
 	for _, holder := range w.ledger.granted {
 		if holder.excuse != noExcuse || holder.mistimed || holder.end != nil || holder.voided || !holder.conflicts(l) {
+			continue
+		}
+		// Its runtime's death would leave that holder's lease in the way for as long.
+		if holder.runtime == l.runtime && slices.ContainsFunc(holder.writes, func(held write) bool { return written.until <= held.until+proto.WaitingTTL }) {
+			w.count(fullLeaseWaiter, true)
 			continue
 		}
 		head := p.foldedBefore(holder.runtime, written.at)

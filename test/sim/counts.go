@@ -57,6 +57,9 @@ const (
 	noMajority           rareBranch = "refused without a majority"
 	votersChanged        rareBranch = "voters changed"
 	votersForced         rareBranch = "voters forced"
+	earlyGrant           rareBranch = "grant answered before it was stored"
+	earlyRestored        rareBranch = "such a grant stored by the next start"
+	fullLeaseWaiter      rareBranch = "waiter with a full lease"
 	slotAfterWait        rareBranch = "second slot after a wait"
 	changeWithdrawn      rareBranch = "change of voters withdrawn"
 )
@@ -71,7 +74,7 @@ var rareBranches = []rareBranch{
 	catchingUp, lockFollows, lockPassed, lockRenewed, lockRaised, noMajority, votersChanged, votersForced, changeWithdrawn,
 	handedOver, handedOverHere, lockHandedOver, queuePassed, acceptanceFailed, offerLapsed, grantAfterVoid, refusal(proto.NotOffered),
 	refusal(proto.ClaimConflict), refusal(proto.NotActive), refusal(proto.NotHeld), refusal(proto.StorageFailed),
-	slotAfterWait, refusal(proto.Reconfiguring), refusal(proto.ShuttingDown),
+	slotAfterWait, earlyGrant, earlyRestored, fullLeaseWaiter, refusal(proto.Reconfiguring), refusal(proto.ShuttingDown),
 }
 
 func refusal(code proto.Code) rareBranch { return rareBranch("refused " + code) }

@@ -90,6 +90,8 @@ type book struct {
 	voters   *proto.VoterSet
 	// ephemeral and returning are as its last start says.
 	ephemeral, returning bool
+	// early is the last event, if that is an acquisition that stands for its grant.
+	early *proto.Event
 }
 
 type claim struct {
@@ -195,6 +197,9 @@ func (b book) with(events []*proto.Event) book {
 	b.claims, b.messages, b.acks = maps.Clone(b.claims), maps.Clone(b.messages), maps.Clone(b.acks)
 	for _, e := range events {
 		c := b.claims[e.ID]
+		if b.early = nil; e.Early {
+			b.early = e
+		}
 		switch e.Kind {
 		case proto.ClaimAcquired:
 			b.claims[e.ID] = claim{terms: e.Terms, at: e.At, ttl: e.TTL}

@@ -1,0 +1,52 @@
+package grant
+
+import (
+	"slices"
+	"time"
+
+	"github.com/meshd/meshd/claims"
+	"github.com/meshd/meshd/proto"
+)
+
+// A waiter needs no fresh round when its turn comes, if its full lease is written and young.
+// Whoever confirmed that lease queues behind it, and all that they did earlier is folded.
+
+// fullLeaseFor is how long a waiter behind a claim of this runtime may keep a long lease.
+const fullLeaseFor = time.Second
+
+// waitsWithFullLease reports whether a blocked request may write its whole ttl at once. That is
+// so if the death of this runtime would block its paths for about as long anyway: only our own
+// claims are in its way, and one of them is held or being granted, and covers it.
+func (g *Grants) waitsWithFullLease(b *bid, want claims.Want) (covered bool) {
+	if b.lock || b.ttl <= proto.WaitingTTL {
+		return false
+	}
+	verdict := g.Table.Bounded(g.clock.Now, func() {
+		for c := range g.Table.Blockers(want, claims.EndOfQueue, func(*claims.Claim) bool { return false }) {
+			if c.Runtime != g.peers.Self || c.Held() && !g.outlasts(c, b) {
+				covered = false
+				return
+			}
+			covered = covered || (c.Held() || g.queue.bids[c].state == inRound) && g.outlasts(c, b) && g.Table.Covers(c, want)
+		}
+	})
+	return covered && verdict == claims.Done
+}
+
+// outlasts reports whether a full lease that a bid wrote now would end within a waiter's lease of c's.
+func (g *Grants) outlasts(c *claims.Claim, b *bid) bool {
+	return c.Leased()+c.TTL+proto.WaitingTTL >= g.clock.Mono+b.ttl
+}
+
+// keepsRound reports whether the round of a bid's latest lease can decide it.
+func (g *Grants) keepsRound(b *bid) bool {
+	c := b.claim
+	// A client counts its lease from when it asked, and an overdue claim is passed only by a round that asks its owner.
+	askedLater := slices.ContainsFunc(b.askers, func(a asker) bool { return a.since > c.Leased() })
+	if b.lock || b.acceptance != nil || b.leased <= b.tried || c.TTL != b.ttl || g.clock.Mono-c.Leased() >= c.TTL/10 || g.clock.Wall.Sub(c.At).Abs() >= c.TTL/10 || askedLater {
+		return false
+	}
+	var blocker *claims.Claim
+	verdict := g.Table.Bounded(g.clock.Now, func() { blocker = first(g.Table.BlockersOf(c, func(*claims.Claim) bool { return false })) })
+	return blocker == nil && verdict == claims.Done
+}
