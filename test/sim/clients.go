@@ -82,7 +82,8 @@ func (t *trial) claim(p *process) {
 
 // claimAs makes a claim, and goes on as a worker might once it is granted.
 func (t *trial) claimAs(p *process, req *proto.ClaimRequest) {
-	req.RequestID = t.requestID("claim")
+	// Requests for slots do not join each other, so only those that require the same share an id.
+	req.RequestID = t.requestID("claim" + when(req.Slots > 0, string(req.Require)))
 	t.ask(p, req, func(reply node.Reply) {
 		granted, ok := reply.Body.(*proto.ClaimReply)
 		if !ok {

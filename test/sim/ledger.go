@@ -181,6 +181,9 @@ func bookOf(entries []*proto.Sealed) *book {
 				held.unseen = c.UnseenBy
 			}
 			b.claims[c.ID] = held
+			if header := entries[0].Part.Header; header.Early && header.Stamp == c.Stamp {
+				b.early = &proto.Event{ID: c.ID, Stamp: c.Stamp}
+			}
 		}
 		for _, m := range e.Part.Messages {
 			b.messages[m.ID] = message{m.Letter, m.Stamp}
