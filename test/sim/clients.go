@@ -100,7 +100,7 @@ func (t *trial) claimAs(p *process, req *proto.ClaimRequest) {
 				part := *req
 				part.Paths, part.Slots = []string{req.Paths[0] + "/x"}, 0
 				t.claimAs(again, &part)
-			case t.chance(0.2):
+			case t.chance(0.25):
 				t.offer(again, granted.Claim.ID)
 			}
 		})
