@@ -8,12 +8,15 @@ import (
 
 func TestAnAgentAcceptsOffersAndBreaksAClaim(t *testing.T) {
 	r := newRig(t)
-	theirs := must(r.client.Claim(r.ctx, proto.ClaimRequest{Session: "other", Paths: []string{"src"}})).Claim
+	theirs := must(r.client.Claim(r.ctx, proto.ClaimRequest{Session: "other", Paths: []string{"src"}, Note: proto.EditNote})).Claim
 	r.call("mesh_accept", `{"claim":"`+theirs.ID+`"}`, `"code":"not_offered"`)
 	must(r.client.Handover(r.ctx, proto.HandoverRequest{Claim: theirs.ID, To: "agent"}))
 	r.call("mesh_accept", `{"claim":"`+theirs.ID+`"}`, `"state":"held"`, `"handed_from":"`+theirs.ID)
 
 	ours := r.get(theirs.ID).HandedTo
+	if note := r.get(ours).Note; note != "" {
+		t.Errorf("the new claim has the note %q, as if the edit hook had made it", note)
+	}
 	r.call("mesh_handover", `{"claim":"`+ours+`","to":"other"}`, `"offered_to":"alpha/other"`, "Stop editing")
 	back := must(r.client.Accept(r.ctx, proto.AcceptRequest{Claim: ours, Session: "other"})).Claim
 	r.call("mesh_handover", `{"claim":"`+back.ID+`","to":"agent"}`, `"code":"not_own"`, "no longer hold claim "+ours+" (handed_over)")

@@ -3,6 +3,7 @@ package grant
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/meshd/meshd/claims"
 	"github.com/meshd/meshd/internal/answer"
@@ -88,8 +89,12 @@ func (as *Acceptances) open(a asker, req *proto.AcceptRequest) *proto.Error {
 		return err
 	}
 	g.rounds.Rejoin()
+	note := offered.Terms.Note
+	if strings.HasPrefix(note, proto.EditNote) {
+		note = "" // With that note, the recipient's hooks would end the claim at its next commit.
+	}
 	terms := &proto.Terms{
-		Session: req.Session, Paths: offered.Terms.Paths, Mode: offered.Terms.Mode, Note: cmp.Or(req.Note, offered.Terms.Note),
+		Session: req.Session, Paths: offered.Terms.Paths, Mode: offered.Terms.Mode, Note: cmp.Or(req.Note, note),
 		Place: claims.HeadOfQueue, From: offered.ID,
 	}
 	// A lock is an attempt from the start, since votes name only the journals that have one.

@@ -98,6 +98,9 @@ func (os *Offers) write(c *claims.Claim, req *proto.HandoverRequest) (warning st
 	made := &proto.Offer{To: to, Until: g.clock.Wall.Add(time.Duration(*req.For)), Require: req.Require}
 	g.emit(c, &proto.Event{Kind: proto.ClaimOffered, Offer: made, Note: req.Note})
 	os.watch(c)
+	if g.peers.Get(req.To) != nil && !os.Mail.Opened(to) {
+		return fmt.Sprintf("%s is also a runtime's name; to reach a session there, offer again to %[1]s/SESSION, which `meshd session ls` lists", req.To), nil
+	}
 	if !os.Mail.Opened(to) {
 		warning = fmt.Sprintf("nobody has opened %s yet, so the offer may go unread; `meshd session ls` lists the sessions, and another offer replaces this one", to)
 	}

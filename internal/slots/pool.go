@@ -256,6 +256,12 @@ func (p *pool) errTaken(req *proto.ClaimRequest, v *survey) *proto.Error {
 	if req.Wait > 0 {
 		message, next = "the wait is over and "+message, "wait longer, or ask a holder to release one"
 	}
+	for _, c := range v.inTheWay {
+		if r := p.Rounds.Peers.Get(c.Runtime); r != nil && r.Forgotten() && !c.Lock() {
+			next += "; the holder " + c.Runtime + " is forgotten; " + proto.WayOut(c.ID)
+			break
+		}
+	}
 	err := proto.Errorf(proto.ClaimConflict, "%s; %s", message, next)
 	err.Conflicts = p.Grants.InTheWay(slices.Values(slices.Concat(v.inTheWay, ahead)),
 		func(c *claims.Claim) *proto.ClaimRecord { return c.ClaimRecord }, &answer.Page{Rows: grant.MaxConflicts})
