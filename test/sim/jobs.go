@@ -112,5 +112,5 @@ func (t *trial) missesLasting(p *process) bool {
 		return false
 	}
 	t.look(p)
-	return slices.ContainsFunc(t.hosts, func(h *host) bool { return p.misses(h.name) && !(t.onlyJob(h) && p.heads[h.name].state().ephemeral) })
+	return slices.ContainsFunc(t.hosts, func(h *host) bool { return p.misses(h.name) && (!t.onlyJob(h) || !p.heads[h.name].state().ephemeral) })
 }
