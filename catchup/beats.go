@@ -2,8 +2,6 @@ package catchup
 
 import (
 	"bytes"
-	"cmp"
-	"encoding/binary"
 	"slices"
 	"time"
 
@@ -39,6 +37,9 @@ type beats struct {
 	// last and due are when our last beat to everyone went, and the next goes.
 	last, due time.Duration
 	urgent    bool
+	// latest is our last beat to everyone.
+	latest    *statement
+	shortener shortener
 	// relays holds the members whose latest beat is still to be passed on, at relayAt.
 	relays  []*Member
 	relayAt time.Duration
@@ -57,17 +58,15 @@ type lastBeats struct {
 	count uint64
 	// latest is its last beat to everyone, which must be passed on even if an ack has
 	// overtaken it, and previous is the count of the one before.
-	latest   *proto.Beat
+	latest   *statement
 	previous uint64
-	// neighbours are the runtimes that got latest straight from it.
+	// neighbours are the runtimes that got latest straight from it, in order of name.
 	neighbours []string
 }
 
-// route is a link over which a member's beats arrive.
-type route struct {
-	link  *link
-	count uint64
-	hops  int
+func (p *lastBeats) reaches(runtime string) bool {
+	_, found := slices.BinarySearch(p.neighbours, runtime)
+	return found
 }
 
 // Observe raises the stamp that our beats carry to at least stamp, and returns it.
@@ -92,13 +91,32 @@ func (t *Tracker) introduce(l *link) {
 	for _, m := range t.active {
 		relayed := m.r.Heard() && t.relaysBetween(m, l)
 		if m.lastBeats.latest != nil && (m.name == l.peer || relayed) {
-			beat := *m.lastBeats.latest
+			beat := m.lastBeats.latest.whole()
 			beat.Urgent = true
-			bundle = append(bundle, &beat)
+			bundle = append(bundle, beat)
 		}
 	}
 	t.out.sendBundle(bundle, l.id)
 	t.beatSoon()
+}
+
+// repeatWhole sends a neighbour the latest beats of the runtimes whose short ones it could not read.
+func (t *Tracker) repeatWhole(l *link, runtimes []string) {
+	var bundle []*proto.Beat
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(runtimes))) {
+		var latest *statement
+		if name == t.Name {
+			latest = t.beats.latest
+		} else if m := t.members[name]; m != nil {
+			latest = m.lastBeats.latest
+		}
+		if latest != nil {
+			beat := latest.whole()
+			beat.Urgent = true
+			bundle = append(bundle, beat)
+		}
+	}
+	t.out.sendBundle(bundle, l.id)
 }
 
 func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
@@ -110,10 +128,14 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 		t.forwardAck(from, b)
 		return
 	}
-	if m := t.members[b.Runtime]; m != nil && m.r.Key == b.Key && !m.lastBeats.isNews(b) {
-		m.noteRoute(from, b)
-		t.correctCount(m, from, b)
-		return
+	var before *statement
+	if m := t.members[b.Runtime]; m != nil && m.r.Key == b.Key {
+		if !m.lastBeats.isNews(b) {
+			m.noteRoute(from, b)
+			t.correctCount(m, from, b)
+			return
+		}
+		before = m.lastBeats.latest
 	}
 	report, err := proto.DecodeReport(b.Report)
 	if err != nil {
@@ -126,6 +148,12 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 	if neighbour != nil && b.To == "" {
 		t.compareDeparted(from, report.Departed)
 	}
+	said := before.complete(b, report)
+	if said == nil {
+		t.takeUnread(from, b, report)
+		return
+	}
+	report = said.report
 	m := t.identify(b.Runtime, b.Key, report.Marks)
 	if m == nil {
 		return
@@ -142,9 +170,35 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 		t.offerHead(from, m, report)
 	}
 	if b.To == "" {
-		t.takeBroadcast(m, b, report, urgent)
+		t.takeBroadcast(m, said, urgent)
 		m.noteRoute(from, b)
 	}
+}
+
+// takeUnread takes a short beat that cannot be completed. It acks nothing, but shows that
+// its runtime is alive and how far its journal goes, which holds our grants back as any
+// beat would. Only one to everyone is asked for whole: the next will say all that an ack did.
+func (t *Tracker) takeUnread(from *link, b *proto.Beat, report *proto.Report) {
+	if b.To == "" {
+		from.outbox.Unread = append(from.outbox.Unread, b.Runtime)
+	}
+	m := t.identify(b.Runtime, b.Key, report.Carried())
+	if m == nil || b.Count <= m.lastBeats.count {
+		return
+	}
+	t.hear(m, report.Clock, report.Carried())
+	t.Observe(report.Stamp)
+	m.r.Joining = report.Joining
+	if b.To == "" {
+		m.announce(report)
+		m.noteRoute(from, b)
+	}
+}
+
+// announce takes what a beat to everyone says of its own runtime.
+func (m *Member) announce(report *proto.Report) {
+	m.r.Announced = roster.Announced{Latest: roster.PositionOf(report.Carried(), m.name).Mark, Due: m.r.Announced.Latest}
+	m.r.Version, m.r.Features = report.Version[:min(len(report.Version), maxVersionBytes)], report.Features
 }
 
 // takeOwnBeat takes a beat with our name: one of an earlier run, or of a copy of
@@ -159,7 +213,7 @@ func (t *Tracker) takeOwnBeat(b *proto.Beat) {
 		t.beatSoon()
 	}
 	if report, err := proto.DecodeReport(b.Report); err == nil {
-		t.own.compareTwin(report.Marks)
+		t.own.compareTwin(report.Carried())
 	}
 }
 
@@ -167,11 +221,12 @@ func (t *Tracker) takeOwnBeat(b *proto.Beat) {
 // its counter or share it with a copy. It would otherwise never be heard again.
 func (t *Tracker) correctCount(m *Member, from *link, b *proto.Beat) {
 	latest := m.lastBeats.latest
-	if b.To == "" && (from.peer == m.name || !m.r.Heard()) && !bytes.Equal(b.Report, latest.Report) {
-		t.out.sendBundle([]*proto.Beat{latest}, from.id)
-		if report, err := proto.DecodeReport(b.Report); err == nil {
-			t.offerHead(from, m, report)
-		}
+	if b.To != "" || from.peer != m.name && m.r.Heard() || bytes.Equal(b.Report, latest.Report) {
+		return
+	}
+	if report, err := proto.DecodeReport(b.Report); err == nil && !latest.repeatedBy(b, report) {
+		t.out.sendBundle([]*proto.Beat{latest.whole()}, from.id)
+		t.offerHead(from, m, report)
 	}
 }
 
@@ -179,7 +234,7 @@ func (t *Tracker) correctCount(m *Member, from *link, b *proto.Beat) {
 // The later one may have come from a copy of its directory, and the neighbour's
 // journal would then never be fetched.
 func (t *Tracker) offerHead(from *link, m *Member, report *proto.Report) {
-	if head := roster.PositionOf(report.Marks, m.name); head != nil && from.peer == m.name && head.Mark.After(from.has[m.name]) {
+	if head := roster.PositionOf(report.Carried(), m.name); head != nil && from.peer == m.name && head.Mark.After(from.has[m.name]) {
 		t.offer(from, m, head)
 	}
 }
@@ -192,15 +247,17 @@ func (p *lastBeats) isNews(b *proto.Beat) bool {
 }
 
 // takeBroadcast keeps a beat to everyone, and queues it to be passed on.
-func (t *Tracker) takeBroadcast(m *Member, b *proto.Beat, report *proto.Report, urgent bool) {
+func (t *Tracker) takeBroadcast(m *Member, said *statement, urgent bool) {
 	if m.lastBeats.latest != nil {
 		m.lastBeats.previous = m.lastBeats.latest.Count
 	}
-	m.r.Announced = roster.Announced{Latest: roster.PositionOf(report.Marks, m.name).Mark, Due: m.r.Announced.Latest}
-	m.r.Version, m.r.Features = report.Version[:min(len(report.Version), maxVersionBytes)], report.Features
-	onward := *b
-	onward.Hops, onward.Urgent = b.Hops+1, urgent
-	m.lastBeats.latest, m.lastBeats.neighbours = &onward, report.Neighbours
+	report, onward := said.report, *said.Beat
+	m.announce(report)
+	onward.Hops, onward.Urgent = onward.Hops+1, urgent
+	said.Beat, m.lastBeats.latest, m.lastBeats.neighbours = &onward, said, report.Neighbours
+	if !slices.IsSorted(report.Neighbours) {
+		m.lastBeats.neighbours = slices.Sorted(slices.Values(report.Neighbours))
+	}
 	if addresses := report.Addresses[:min(len(report.Addresses), maxAddresses)]; !slices.Equal(m.r.Addresses, addresses) {
 		m.r.Addresses, t.rosterDirty = addresses, true
 	}
@@ -219,91 +276,12 @@ func (t *Tracker) takeBroadcast(m *Member, b *proto.Beat, report *proto.Report, 
 	}
 }
 
-// needsRelay reports whether the peer on l may lack m's latest beat.
-func (t *Tracker) needsRelay(m *Member, l *link) bool {
-	latest := m.lastBeats.latest
-	return latest != nil && l.peer != m.name && t.relaysBetween(m, l) &&
-		!slices.ContainsFunc(m.routes, func(r route) bool { return r.link == l && r.count == latest.Count })
-}
-
-// relaysBetween reports whether it falls to us to pass m's beats on over l.
-//
-// Two runtimes on a hub are about to link. If they do not, only the first by name
-// of those who reach both steps in: a slow hub would not survive help from all.
-func (t *Tracker) relaysBetween(m *Member, l *link) bool {
-	if slices.Contains(m.lastBeats.neighbours, l.peer) {
-		return false
-	}
-	onHub := slices.IndexFunc(m.routes, func(r route) bool { return r.link.kind == proto.LinkHub && r.link.peer == m.name })
-	if l.kind != proto.LinkHub || onHub < 0 {
-		return true
-	}
-	peer := t.members[l.peer]
-	if peer == nil || t.now.Mono < max(l.upAt, m.routes[onHub].link.upAt)+meetFor {
-		return false
-	}
-	return !slices.ContainsFunc(m.lastBeats.neighbours, func(other string) bool {
-		return other < t.Name && slices.Contains(peer.lastBeats.neighbours, other)
-	})
-}
-
-func (m *Member) noteRoute(l *link, b *proto.Beat) {
-	if b.To != "" {
-		return
-	}
-	at := slices.IndexFunc(m.routes, func(r route) bool { return r.link == l })
-	switch {
-	case at < 0:
-		m.routes = append(m.routes, route{l, b.Count, b.Hops})
-	case b.Count > m.routes[at].count:
-		m.routes[at] = route{l, b.Count, b.Hops}
-	}
-}
-
-// route returns the link that leads to m in the fewest hops, or nil. Among
-// equals it keeps to the one that m's journal is followed over.
-func (ls links) route(m *Member) *link {
-	// Of two links to one runtime the newer is taken: the older may be to a
-	// process that has gone.
-	for _, l := range slices.Backward(ls) {
-		if l.peer == m.name {
-			return l
-		}
-	}
-	var best route
-	for _, r := range m.routes {
-		if r.count >= m.lastBeats.previous && (best.link == nil || r.hops < best.hops || r.hops == best.hops && r.link == m.intake.source) {
-			best = r
-		}
-	}
-	return best.link
-}
-
-// toward returns the link on which to send m an ack, or nil.
-func (ls links) toward(m *Member) *link { return cmp.Or(ls.route(m), m.intake.source) }
-
-func (t *Tracker) forwardAck(from *link, b *proto.Beat) {
-	m := t.members[b.To]
-	if m == nil || b.Hops >= maxHops {
-		return
-	}
-	if l := t.links.toward(m); l != nil && l != from {
-		onward := *b
-		onward.Hops++
-		l.outbox.Beats = append(l.outbox.Beats, &onward)
-		if len(l.outbox.Beats)*len(b.Report) > maxBundleBytes {
-			t.out.sendBundle(l.outbox.Beats, l.id)
-			l.outbox.Beats = nil
-		}
-	}
-}
-
 func (t *Tracker) sendBeats() {
 	q := &t.beats
 	if t.now.Mono >= q.due {
 		t.beatToEveryone()
 	}
-	var ack *proto.Beat
+	var ack *statement
 	for _, m := range t.active {
 		if !m.ackDue {
 			continue
@@ -313,7 +291,7 @@ func (t *Tracker) sendBeats() {
 			if ack == nil {
 				ack = t.newBeat(&proto.Report{})
 			}
-			directed := *ack
+			directed := *ack.form(l.hasWhole && m.r.Features.Has(proto.FeatureShortBeats))
 			directed.To = m.name
 			t.out.sendBundle([]*proto.Beat{&directed}, l.id)
 		}
@@ -337,50 +315,35 @@ func (t *Tracker) beatToEveryone() {
 		return
 	}
 	report := &proto.Report{Departed: t.departedSum(), Addresses: t.Addresses, Version: t.Version, Features: proto.KnownFeatures}
-	var ids []proto.LinkID
+	var short, whole []proto.LinkID
 	for _, l := range t.links {
-		ids, report.Neighbours = append(ids, l.id), append(report.Neighbours, l.peer)
+		report.Neighbours = append(report.Neighbours, l.peer)
+		if l.readsShort && l.hasWhole {
+			short = append(short, l.id)
+		} else {
+			whole, l.hasWhole = append(whole, l.id), true
+		}
 	}
-	beat := t.newBeat(report)
-	beat.Urgent = urgent
-	t.out.sendBundle([]*proto.Beat{beat}, ids...)
+	slices.Sort(report.Neighbours)
+	q.latest = t.newBeat(report)
+	q.latest.Urgent = urgent
+	t.out.sendBundle([]*proto.Beat{q.latest.Beat}, short...)
+	if len(whole) > 0 {
+		t.out.sendBundle([]*proto.Beat{q.latest.whole()}, whole...)
+	}
 }
 
-func (t *Tracker) newBeat(report *proto.Report) *proto.Beat {
+func (t *Tracker) newBeat(report *proto.Report) *statement {
 	t.beats.count++
 	report.Marks, report.Clock, report.Stamp = t.positions(), t.now.Wall, t.beats.stamp
 	report.Joining, report.Voter, report.Voters = t.peers.Joining, t.voting.eligible, t.voting.set
-	return &proto.Beat{Runtime: t.Name, Key: t.own.position.Key, Count: t.beats.count, Report: proto.Marshal(report)}
-}
-
-// relay passes on the beats that were held back. Links that lack the same ones
-// share a frame, which is encoded once and which a hub can fan out.
-func (t *Tracker) relay() {
-	type group struct {
-		beats []*proto.Beat
-		links []proto.LinkID
+	said := &statement{Beat: &proto.Beat{Runtime: t.Name, Key: t.own.position.Key, Count: t.beats.count}, report: report}
+	if short := t.beats.shortener.shorten(report, t.now.Mono); short != nil {
+		said.Report = proto.Marshal(short)
+	} else {
+		said.Beat = said.whole()
 	}
-	var groups []*group
-	byContent := map[string]*group{}
-	for _, l := range t.links {
-		var bundle []*proto.Beat
-		var content []byte
-		for i, m := range t.beats.relays {
-			if t.needsRelay(m, l) {
-				bundle, content = append(bundle, m.lastBeats.latest), binary.AppendUvarint(content, uint64(i))
-			}
-		}
-		g := byContent[string(content)]
-		if g == nil {
-			g = &group{beats: bundle}
-			byContent[string(content)], groups = g, append(groups, g)
-		}
-		g.links = append(g.links, l.id)
-	}
-	for _, g := range groups {
-		t.out.sendBundle(g.beats, g.links...)
-	}
-	t.beats.relays = nil
+	return said
 }
 
 // sendBundle sends beats in as few frames as hold them.

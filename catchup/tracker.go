@@ -66,6 +66,8 @@ type link struct {
 	kind proto.LinkKind
 	peer string
 	upAt time.Duration
+	// readsShort is set if the peer reads short reports, and hasWhole once it was sent a whole one of ours.
+	readsShort, hasWhole bool
 	// has is how far the peer can serve each journal.
 	has map[string]proto.Mark
 	// feeds are the journals that the peer follows over this link.
@@ -158,6 +160,7 @@ func (t *Tracker) Greeting() proto.Greeting {
 // LinkUp takes a link that has passed the gate.
 func (t *Tracker) LinkUp(id proto.LinkID, kind proto.LinkKind, g *proto.Greeting) {
 	l := &link{id: id, kind: kind, peer: g.Runtime, upAt: t.now.Mono, has: map[string]proto.Mark{}, feeds: map[string]*feed{}}
+	l.readsShort = g.Features.Has(proto.FeatureShortBeats)
 	at, _ := t.links.search(id)
 	t.links, t.peers.Linked = slices.Insert(t.links, at, l), true
 
@@ -217,6 +220,9 @@ func (t *Tracker) Receive(id proto.LinkID, f *proto.Frame) {
 	for _, beat := range f.Beats {
 		t.takeBeat(l, beat)
 	}
+	if len(f.Unread) > 0 {
+		t.repeatWhole(l, f.Unread)
+	}
 	for _, follow := range f.Follows {
 		t.takeFollow(l, follow)
 	}
@@ -239,7 +245,7 @@ func (t *Tracker) Flush() (out Output, next time.Duration) {
 	}
 	t.sendBeats()
 	for _, l := range t.links {
-		if f := l.outbox; len(f.Beats)+len(f.Follows)+len(f.Departed) > 0 || f.Pong != 0 {
+		if f := l.outbox; len(f.Beats)+len(f.Follows)+len(f.Departed)+len(f.Unread) > 0 || f.Pong != 0 {
 			t.out.send(&f, l.id)
 			l.outbox = proto.Frame{}
 		}

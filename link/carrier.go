@@ -3,7 +3,6 @@ package link
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -68,7 +67,7 @@ type peer struct {
 	notBefore time.Time
 }
 
-// link is a ready link. Only its last two fields change.
+// link is a ready link. Only its last three fields change.
 type link struct {
 	id         proto.LinkID
 	request    requestID
@@ -76,7 +75,10 @@ type link struct {
 	to         origin
 	runtime    string
 	discovered bool // the peer dialled it by discovery
-	queued     budget
+	// knowsGroups says that the peer learns a group's id. Group is the last that it has taught us.
+	knowsGroups bool
+	group       requestID
+	queued      budget
 	// largestPiece is the largest that was published on a hub since the last tick.
 	largestPiece atomic.Int64
 }
@@ -97,6 +99,8 @@ type carrier struct {
 	paused bool
 	// wanted, if set, is the only runtime to link with.
 	wanted string
+	// group is guarded by the manager's lock.
+	group group
 
 	ctx     context.Context
 	stop    context.CancelCauseFunc
@@ -237,7 +241,7 @@ func (c *carrier) assemble(p *peer, piece []byte) []byte {
 }
 
 func (c *carrier) handle(p *peer, m message) {
-	ofLink := p.link != nil && slices.Contains(m.ids, p.link.request)
+	ofLink := p.named(m.ids)
 	switch {
 	case m.kind == kindRegister && c.accepts():
 		c.answer(p, m)

@@ -27,7 +27,7 @@ func (c *carrier) statement(request requestID, refused *proto.Error) *statement 
 	s := &statement{
 		Mesh: c.m.mesh, Request: request, Process: c.m.process,
 		MinVersion: proto.MinLinkVersion, MaxVersion: proto.LinkVersion,
-		Discovered: c.kind == proto.LinkDiscovered, TellsSizes: true,
+		Discovered: c.kind == proto.LinkDiscovered, TellsSizes: true, KnowsGroups: true,
 	}
 	if refused != nil {
 		s.Refusal = refusalOf(refused)
@@ -125,7 +125,7 @@ func (c *carrier) open(p *peer) {
 	p.pending, p.quiet, p.backoff, p.notBefore = nil, 0, backoff{}, time.Time{}
 	p.link = &link{
 		request: p.said.Request, carrier: c, to: p.origin,
-		runtime: p.said.Greeting.Runtime, discovered: p.said.Discovered,
+		runtime: p.said.Greeting.Runtime, discovered: p.said.Discovered, knowsGroups: p.said.KnowsGroups,
 	}
 	c.medium.linked(p)
 	c.m.up(p.link, &p.said.Greeting)

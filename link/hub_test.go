@@ -98,13 +98,24 @@ func TestALinkedHubCarriesOnlyWhatIsSent(t *testing.T) {
 		since := r.beatCount()
 		eventually(t, "what was sent while meeting has arrived", func() bool { return r.beatCount() > since+3 })
 	}
+	// The harness sends each beat to both links, which soon have one id between them.
+	want := 41 + 13 + 3 + 8 + len((&proto.Frame{}).Encode())
+	early := startTap(t, hub)
+	eventually(t, "every beat has one id", func() bool {
+		seen := early.seen()
+		return len(seen) > 9 && !slices.ContainsFunc(seen[len(seen)-9:], func(m *nats.Msg) bool { return len(m.Data) != want })
+	})
 	tp := startTap(t, hub)
 	eventually(t, "many ticks have passed", func() bool { return len(tp.seen()) > 30 })
-	// The harness sends each beat to both links, so all have one size.
 	for _, msg := range tp.seen() {
-		if want := 41 + 13 + 3 + 2*8 + len((&proto.Frame{}).Encode()); len(msg.Data) != want {
+		if len(msg.Data) != want {
 			t.Fatalf("the hub carried a message of %d bytes, and a beat has %d", len(msg.Data), want)
 		}
+	}
+	all[0].say("to all")
+	for _, r := range all[1:] {
+		r.awaitTexts("to all")
+		r.wantUps(2)
 	}
 }
 

@@ -205,6 +205,9 @@ func (m *Manager) Send(ids []proto.LinkID, f *proto.Frame) {
 		}
 	}
 	if hub != nil {
+		if m.formGroup(shared.links) {
+			shared.message.ids = hub.group.address(shared.message.ids, time.Now(), m.timing.Silence)
+		}
 		hub.out.put(shared)
 	}
 	m.mu.Unlock()

@@ -22,6 +22,8 @@ type statement struct {
 	Discovered bool `msgpack:"di,omitempty"`
 	// TellsSizes says that it answers kindAskSize.
 	TellsSizes bool `msgpack:"ts,omitempty"`
+	// KnowsGroups says that it takes a frame that names only the id of a [group].
+	KnowsGroups bool `msgpack:"kg,omitempty"`
 	// Refusal makes a reply a rejection.
 	Refusal *refusal `msgpack:"no,omitempty"`
 }

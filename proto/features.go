@@ -20,9 +20,11 @@ const (
 	FeatureHandover
 	// FeatureEarlyGrants: it knows [Event.Early], and does not report it as a newer format.
 	FeatureEarlyGrants
+	// FeatureShortBeats: it reads a [Report] that has only [Changes].
+	FeatureShortBeats
 
 	// KnownFeatures is what this release understands.
-	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits | FeatureLocks | FeatureBreak | FeatureHandover | FeatureEarlyGrants
+	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits | FeatureLocks | FeatureBreak | FeatureHandover | FeatureEarlyGrants | FeatureShortBeats
 )
 
 // Has reports whether f includes all of wanted.

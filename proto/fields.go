@@ -132,6 +132,13 @@ func (r *Report) fields(w *walker) {
 	if w.key("vs", !r.Voters.IsZero()) {
 		record(w, &r.Voters, (*SetID).fields)
 	}
+	optional(w, "ch", &r.Changes, (*Changes).fields)
+}
+
+func (c *Changes) fields(w *walker) {
+	records(w, "ma", &c.Marks, (*Position).fields, always)
+	w.texts("go", &c.Gone, unlessEmpty)
+	unsigned(w, "su", &c.Sum, always)
 }
 
 func (id *SetID) fields(w *walker) {

@@ -33,6 +33,9 @@ type Frame struct {
 	Pong uint64 `msgpack:"po,omitempty"`
 	// Stamp goes with Departed in a mesh that has voters, and is as in a [Report].
 	Stamp Stamp `msgpack:"s,omitempty"`
+	// Unread names the runtimes whose short beats the sender could not complete. It is
+	// answered with their latest beats, whole.
+	Unread []string `msgpack:"un,omitempty"`
 }
 
 // Slice is a part of an entry that would hold up its link for too long if it were
@@ -129,7 +132,7 @@ type Beat struct {
 
 // Report is what a runtime says of itself in a beat.
 type Report struct {
-	// Marks has the runtime's own head and its mark of every member.
+	// Marks has the runtime's own head, and then its mark of every member in order of name.
 	Marks List[Position] `msgpack:"ma"`
 	// Departed is the digest of its [Frame.Departed] list.
 	Departed   uint64   `msgpack:"de,omitempty"`
@@ -148,6 +151,29 @@ type Report struct {
 	// Voter says that it may vote, and Voters which set it has in force.
 	Voter  bool  `msgpack:"vr,omitempty"`
 	Voters SetID `msgpack:"vs,omitempty"`
+	// Changes makes the report short. It then has no Marks, so the first release ignores
+	// it, and has Neighbours only if those have changed lately.
+	Changes *Changes `msgpack:"ch,omitempty"`
+}
+
+// Changes stands for a report's marks, to a runtime with [FeatureShortBeats] that
+// has those of a recent beat.
+type Changes struct {
+	// Marks has the runtime's own head, and then the marks that have changed lately.
+	Marks List[Position] `msgpack:"ma"`
+	// Gone names the runtimes that it has lately stopped naming.
+	Gone []string `msgpack:"go,omitempty"`
+	// Sum adds up the hashes of all the marks but its own, as encoded, and in a beat to
+	// everyone that of its neighbours. So a new field of [Position] needs a new feature.
+	Sum uint64 `msgpack:"su"`
+}
+
+// Carried returns the marks that are in the report itself, whether it is whole or short.
+func (r *Report) Carried() List[Position] {
+	if r.Changes != nil {
+		return r.Changes.Marks
+	}
+	return r.Marks
 }
 
 // Position is how far one runtime has another's journal, and what it knows of
@@ -243,8 +269,11 @@ func DecodeReport(data []byte) (*Report, error) {
 	if _, err := Unmarshal(data, r); err != nil {
 		return nil, err
 	}
-	if !validPositions(r.Marks) {
+	if !validPositions(r.Carried()) {
 		return nil, malformed("the report names an invalid runtime")
+	}
+	if c := r.Changes; c != nil && (len(r.Marks) > 0 || len(c.Marks) == 0 || len(c.Marks)+len(c.Gone) > 2*(MaxMembers+MaxDeparted)) {
+		return nil, malformed("the short report also has whole marks, lacks its own, or has too many changes")
 	}
 	if r.Stamp > maxStamp {
 		return nil, malformed("the report's stamp is out of range")

@@ -171,6 +171,14 @@ func TestVersion1FramesOpenWhole(t *testing.T) {
 	}
 }
 
+func TestAVersion1ShortReportOpensWhole(t *testing.T) {
+	want := sampleReport()
+	want.Marks, want.Changes = List[Position]{}, &Changes{Marks: want.Marks, Gone: []string{"old"}, Sum: 1<<63 + 7}
+	if got, err := DecodeReport(pinned(t, "report-short.msgpack", Marshal(want))); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("the report opens as %+v, %v", got, err)
+	}
+}
+
 func TestAVersion1GreetingOpensWhole(t *testing.T) {
 	want := &Greeting{Runtime: "laptop", Key: sampleSigner.Key(), Clock: sampleTime, Marks: sampleReport().Marks}
 	got := new(Greeting)

@@ -1,8 +1,10 @@
 package test
 
 import (
+	"fmt"
 	"reflect"
 	"testing"
+	"time"
 
 	"github.com/meshd/meshd/proto"
 	"github.com/meshd/meshd/test/harness"
@@ -54,6 +56,29 @@ func TestTheReleasedBinarySharesAMeshWithThisOne(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Beats are short after a few seconds. Ours must reach the released binary whole, also
+// by a relay, and it must pass short acks on.
+func TestTheReleasedBinaryRelaysAndIsRelayedTo(t *testing.T) {
+	t.Parallel()
+	line := []*harness.Sidecar{harness.New(t, "a"), harness.New(t, "b"), harness.New(t, "old").Use(harness.ReleasedBinary(t)), harness.New(t, "c")}
+	harness.Connect(t, harness.Line, line...)
+	quiet := time.Now().Add(proto.AwayAfter + 2*proto.BeatInterval)
+	for _, here := range line {
+		harness.Eventually(t, here.Name+" hears everyone's later beats", func() error {
+			for _, there := range line {
+				if row := here.Runtime(there.Name); there != here && row.LastHeard.Before(quiet) {
+					return fmt.Errorf("it has %+v", row)
+				}
+			}
+			return nil
+		})
+	}
+	for _, here := range line {
+		harness.Ask[*proto.ClaimReply](here, &proto.ClaimRequest{Session: "s", Paths: []string{here.Name}, Require: proto.RequireAll})
+	}
+	harness.WaitLevel(t, line...)
 }
 
 func TestTheReleasedBinaryCommandsThisSidecar(t *testing.T) {

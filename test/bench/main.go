@@ -60,6 +60,7 @@ var rows = []row{
 	{"policies", "the weaker write policies", policiesRow},
 	{"star", "4, 16 and 64 runtimes around one of them", scaleRow(star)},
 	{"hub", "4, 16 and 64 runtimes on a hub", scaleRow(hub)},
+	{"traffic", "what an idle runtime receives among 16 and 64", trafficRow},
 }
 
 // rowTimeout bounds a row on a machine that is far too slow for it.
@@ -95,7 +96,7 @@ func parseFlags() (options, error) {
 	// The system's temporary directory is often in memory, where a sync is free.
 	cache, _ := os.UserCacheDir()
 	only := flag.String("only", "", "run only the rows `NAME,...`")
-	sizes := flag.String("sizes", "4,16,64", "the rising numbers of runtimes, `N,...`, in the rows star and hub; the row page takes the last")
+	sizes := flag.String("sizes", "4,16,64", "the rising numbers of runtimes, `N,...`, in the rows star and hub; the row page takes the last, and traffic the last two")
 	flag.IntVar(&o.runs, "runs", 3, "how many runs each median is taken of")
 	flag.DurationVar(&o.duration, "duration", 1500*time.Millisecond, "how long one run of cycles lasts")
 	flag.IntVar(&o.shrink, "shrink", 1, "divide the numbers of events and live claims by `N`, for a quick look")

@@ -17,6 +17,8 @@ type proxy struct {
 	// tls says that the traffic is TLS, whose records are then counted.
 	tls     bool
 	records atomic.Int64
+	// returned counts the bytes from the target.
+	returned atomic.Int64
 	// distance, if set, slows each direction of each connection.
 	distance distance
 
@@ -72,7 +74,7 @@ func (p *proxy) carry(near net.Conn) {
 	}
 	defer func() { _ = far.Close() }()
 	go func() { p.copy(far, near); hangUp() }()
-	go func() { p.copy(near, far); hangUp() }()
+	go func() { p.copy(counted{near, &p.returned}, far); hangUp() }()
 	<-ctx.Done()
 }
 

@@ -138,7 +138,7 @@ func (w *world) checkBeat(p *process, beat *proto.Beat) {
 	if err != nil {
 		w.fail("frames decode", "%s sent a report that does not: %v", p.label, err)
 	}
-	for _, position := range report.Marks {
+	for _, position := range report.Carried() {
 		if !position.Bare {
 			w.mustHave(p, position.Runtime, position.Mark, "acks")
 		}

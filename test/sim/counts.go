@@ -20,6 +20,7 @@ const (
 	heir                 rareBranch = "name taken over"
 	halted               rareBranch = "identity conflict"
 	refusedLink          rareBranch = "link refused"
+	unreadBeat           rareBranch = "beat asked for whole"
 	startFromCheckpoint  rareBranch = "start from a checkpoint"
 	followFromCheckpoint rareBranch = "catch-up from a checkpoint"
 	eventsBetweenParts   rareBranch = "events inside a checkpoint"
@@ -66,7 +67,7 @@ const (
 
 // rareBranches lists all that a few hundred seeds must reach between them.
 var rareBranches = []rareBranch{
-	contest, lost, lapse, expiry, promised, nextHolder, headOfQueue, newEpoch, heir, halted, refusedLink,
+	contest, lost, lapse, expiry, promised, nextHolder, headOfQueue, newEpoch, heir, halted, refusedLink, unreadBeat,
 	startFromCheckpoint, followFromCheckpoint, eventsBetweenParts, left, forgotten, droppedReplica,
 	crashBetweenEffects, cleanStop, failedWrite, failedDelivery, redelivery, returned, droppedAck,
 	repeatedClaim, grantAfterReturn, grantToNewcomer, forgottenHolder, outwaited,

@@ -108,11 +108,11 @@ func (w *world) dial(x *wire) {
 			return
 		}
 	}
-	w.lastLink++
+	w.links = append(w.links, x)
 	for side, p := range processes {
 		w.closeEnd(x, side, false)
 		delay := w.between(x.latency, 3*x.latency)
-		e := &end{process: p, id: w.lastLink, upAt: w.now + delay, heardAt: w.now}
+		e := &end{process: p, id: proto.LinkID(len(w.links)), upAt: w.now + delay, heardAt: w.now}
 		x.ends[side] = e
 		w.after(delay, func() {
 			if x.ends[side] == e {
@@ -151,14 +151,12 @@ func (w *world) closeLinks(p *process, reconfigured bool) {
 }
 
 func (w *world) send(p *process, id proto.LinkID, frame *proto.Frame) {
-	for _, x := range w.wires {
-		for side, e := range x.ends {
-			if e != nil && e.id == id && e.process == p {
+	x := w.links[id-1]
+	for side, e := range x.ends {
+		if e != nil && e.id == id && e.process == p {
+			w.carry(x, side, frame)
+			if w.chance(x.noise.repeat) {
 				w.carry(x, side, frame)
-				if w.chance(x.noise.repeat) {
-					w.carry(x, side, frame)
-				}
-				return
 			}
 		}
 	}
@@ -186,6 +184,10 @@ func (w *world) carry(x *wire, from int, frame *proto.Frame) {
 	w.after(max(delay, to.upAt-w.now)+w.between(0, x.noise.jitter), func() {
 		if x.ends[1-from] == to {
 			to.heardAt = w.now
+			w.count(unreadBeat, len(frame.Unread) > 0)
+			if w.meter != nil {
+				w.meter(to.process.host, frame)
+			}
 			w.noteFrame(to.process.host, x.hosts[from], frame)
 			w.give(to.process, node.Received{Link: to.id, Frame: frame})
 		}

@@ -85,7 +85,7 @@ func (w *world) traceAcks(h *host, f *proto.Frame) {
 		}
 		report, _ := proto.DecodeReport(b.Report) // The core made it.
 		seqs := map[string]uint64{}
-		for _, p := range report.Marks {
+		for _, p := range report.Carried() {
 			seqs[p.Runtime] = p.Mark.Seq
 		}
 		w.say(h, "hears %s ack entry %d; %[1]s's own journal ends at %[3]d", b.Runtime, seqs[h.name], seqs[b.Runtime])
@@ -109,10 +109,13 @@ func (w *world) noteFrame(to, from *host, f *proto.Frame) {
 	var parts []string
 	for _, b := range f.Beats {
 		report, _ := proto.DecodeReport(b.Report) // The core made it.
-		parts = append(parts, fmt.Sprintf("beat %x of %s to %q %s", b.Count, b.Runtime, b.To, describePositions(report.Marks)))
+		parts = append(parts, fmt.Sprintf("beat %x of %s to %q %s", b.Count, b.Runtime, b.To, describePositions(report.Carried()))+when(report.Changes != nil, " short"))
 	}
 	for _, follow := range f.Follows {
 		parts = append(parts, fmt.Sprintf("follow %+v", *follow))
+	}
+	if len(f.Unread) > 0 {
+		parts = append(parts, "could not read "+strings.Join(f.Unread, ", "))
 	}
 	if len(f.Departed) > 0 {
 		parts = append(parts, "departed "+describePositions(f.Departed))

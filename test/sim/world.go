@@ -41,8 +41,11 @@ type world struct {
 	farRate    int
 	// linkKind is what the runtimes are told of every link.
 	linkKind proto.LinkKind
+	// meter, if set, is shown each frame that arrives.
+	meter func(to *host, f *proto.Frame)
 
-	lastLink    proto.LinkID
+	// links holds the wire of each link there has been. Their ids count from 1.
+	links       []*wire
 	lastRequest node.RequestID
 
 	ledger  ledger

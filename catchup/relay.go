@@ -1,0 +1,126 @@
+package catchup
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+	"strconv"
+
+	"github.com/meshd/meshd/proto"
+)
+
+// route is a link over which a member's beats arrive.
+type route struct {
+	link  *link
+	count uint64
+	hops  int
+}
+
+// needsRelay reports whether the peer on l may lack m's latest beat.
+func (t *Tracker) needsRelay(m *Member, l *link) bool {
+	latest := m.lastBeats.latest
+	return latest != nil && l.peer != m.name && t.relaysBetween(m, l) &&
+		!slices.ContainsFunc(m.routes, func(r route) bool { return r.link == l && r.count == latest.Count })
+}
+
+// relaysBetween reports whether it falls to us to pass m's beats on over l.
+//
+// Two runtimes on a hub are about to link. If they do not, only the first by name
+// of those who reach both steps in: a slow hub would not survive help from all.
+func (t *Tracker) relaysBetween(m *Member, l *link) bool {
+	if m.lastBeats.reaches(l.peer) {
+		return false
+	}
+	onHub := slices.IndexFunc(m.routes, func(r route) bool { return r.link.kind == proto.LinkHub && r.link.peer == m.name })
+	if l.kind != proto.LinkHub || onHub < 0 {
+		return true
+	}
+	peer := t.members[l.peer]
+	if peer == nil || t.now.Mono < max(l.upAt, m.routes[onHub].link.upAt)+meetFor {
+		return false
+	}
+	return !slices.ContainsFunc(m.lastBeats.neighbours, func(other string) bool {
+		return other < t.Name && peer.lastBeats.reaches(other)
+	})
+}
+
+func (m *Member) noteRoute(l *link, b *proto.Beat) {
+	if b.To != "" {
+		return
+	}
+	at := slices.IndexFunc(m.routes, func(r route) bool { return r.link == l })
+	switch {
+	case at < 0:
+		m.routes = append(m.routes, route{l, b.Count, b.Hops})
+	case b.Count > m.routes[at].count:
+		m.routes[at] = route{l, b.Count, b.Hops}
+	}
+}
+
+// route returns the link that leads to m in the fewest hops, or nil. Among
+// equals it keeps to the one that m's journal is followed over.
+func (ls links) route(m *Member) *link {
+	// Of two links to one runtime the newer is taken: the older may be to a
+	// process that has gone.
+	for _, l := range slices.Backward(ls) {
+		if l.peer == m.name {
+			return l
+		}
+	}
+	var best route
+	for _, r := range m.routes {
+		if r.count >= m.lastBeats.previous && (best.link == nil || r.hops < best.hops || r.hops == best.hops && r.link == m.intake.source) {
+			best = r
+		}
+	}
+	return best.link
+}
+
+// toward returns the link on which to send m an ack, or nil.
+func (ls links) toward(m *Member) *link { return cmp.Or(ls.route(m), m.intake.source) }
+
+func (t *Tracker) forwardAck(from *link, b *proto.Beat) {
+	m := t.members[b.To]
+	if m == nil || b.Hops >= maxHops {
+		return
+	}
+	if l := t.links.toward(m); l != nil && l != from {
+		onward := *b
+		onward.Hops++
+		l.outbox.Beats = append(l.outbox.Beats, &onward)
+		if len(l.outbox.Beats)*len(b.Report) > maxBundleBytes {
+			t.out.sendBundle(l.outbox.Beats, l.id)
+			l.outbox.Beats = nil
+		}
+	}
+}
+
+// relay passes on the beats that were held back. Links that lack the same ones
+// share a frame, which is encoded once and which a hub can fan out.
+func (t *Tracker) relay() {
+	type group struct {
+		beats []*proto.Beat
+		links []proto.LinkID
+	}
+	var groups []*group
+	byContent := map[string]*group{}
+	for _, l := range t.links {
+		var bundle []*proto.Beat
+		content := strconv.AppendBool(nil, l.readsShort)
+		for i, m := range t.beats.relays {
+			if t.needsRelay(m, l) {
+				bundle, content = append(bundle, m.lastBeats.latest.form(l.readsShort)), binary.AppendUvarint(content, uint64(i))
+			}
+		}
+		g := byContent[string(content)]
+		if g == nil {
+			g = &group{beats: bundle}
+			byContent[string(content)], groups = g, append(groups, g)
+		}
+		g.links = append(g.links, l.id)
+	}
+	for _, g := range groups {
+		t.out.sendBundle(g.beats, g.links...)
+	}
+	t.beats.relays = nil
+}
