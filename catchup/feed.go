@@ -32,6 +32,8 @@ const (
 	loading
 	// waiting: it was sent a full run, and asks when it has room for more.
 	waiting
+	// expecting: it will be sent the checkpoint that is being written.
+	expecting
 )
 
 // head returns how far we can serve a journal.
@@ -63,7 +65,13 @@ func (t *Tracker) takeFollow(l *link, follow *proto.Follow) {
 	l.paced = follow.Paced
 	l.dropQueue(f)
 	f.sent = follow.After
-	if f.state != loading {
+	if f.state == expecting {
+		f.state = lagging
+	}
+	if follow.StateOnly {
+		t.skipHistory(follow.Runtime, f)
+	}
+	if f.state != loading && f.state != expecting {
 		t.resume(l, follow.Runtime, f)
 	}
 }

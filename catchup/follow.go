@@ -123,6 +123,6 @@ func (m *Member) follow(l *link, now time.Duration) {
 	in.source, in.askAgain, in.stallAt = l, false, 0
 	if l != nil {
 		in.askedAt = now
-		l.outbox.Follows = append(l.outbox.Follows, &proto.Follow{Runtime: m.name, After: in.tip, Paced: true})
+		l.outbox.Follows = append(l.outbox.Follows, &proto.Follow{Runtime: m.name, After: in.tip, Paced: true, StateOnly: m.skipsHistory})
 	}
 }

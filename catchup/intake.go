@@ -179,7 +179,7 @@ func (t *Tracker) enqueue(m *Member, entries []*proto.Sealed, rebase bool) bool 
 	for _, e := range entries {
 		in.queue, in.bytes = append(in.queue, e), in.bytes+len(e.Raw)
 	}
-	in.tip, in.stallAt, in.stalls = entries[len(entries)-1].Mark(), 0, 0
+	in.tip, in.stallAt, in.stalls, m.skipsHistory = entries[len(entries)-1].Mark(), 0, 0, false
 	t.activate(m)
 	return true
 }
@@ -241,6 +241,7 @@ func (t *Tracker) Folded(entries []*proto.Sealed, header proto.Header, stamp pro
 	m := t.members[last.Runtime]
 	assert.That(last.Mark().After(m.r.Folded.Mark), "a replica only grows")
 	m.r.Fold(positionOf(last, header))
+	m.base = last.Base
 	t.learn(m, m.r.Folded.Mark)
 	m.confirm()
 	wasDue := m.ackDue

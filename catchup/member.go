@@ -22,6 +22,11 @@ type Member struct {
 	// pending are its acks whose heads are not yet folded here, oldest first.
 	pending []pendingAck
 
+	// base is where the last whole checkpoint of its replica begins.
+	base uint64
+	// skipsHistory is set, where history is not wanted, until the first entries arrive.
+	skipsHistory bool
+
 	intake    intake
 	lastBeats lastBeats
 	routes    []route
@@ -49,7 +54,7 @@ func (t *Tracker) Expect(name string) {
 }
 
 func (t *Tracker) add(name string) *Member {
-	m := &Member{name: name, r: t.peers.Add(name)}
+	m := &Member{name: name, r: t.peers.Add(name), skipsHistory: t.SkipHistory}
 	m.acked = m.r.Folded
 	t.members[name] = m
 	t.activate(m)

@@ -16,6 +16,8 @@ type own struct {
 	position proto.Position
 	// stamp is that of the last stored event.
 	stamp proto.Stamp
+	// base is where the last whole checkpoint begins.
+	base uint64
 	// recent ends at the head.
 	recent  []recentEntry
 	hearsay Hearsay
@@ -60,7 +62,7 @@ func (t *Tracker) Remember(e *proto.Sealed) {
 		o.stamp = e.Events[n-1].Stamp
 	}
 	o.recent = append(o.recent[max(0, len(o.recent)-recentEntries+1):], recentEntry{e.Hash, o.stamp, t.now.Mono})
-	o.position.Mark = e.Mark()
+	o.position.Mark, o.base = e.Mark(), e.Base
 }
 
 // Committed takes entries of our own journal once they are stored, with the
@@ -83,6 +85,9 @@ func (t *Tracker) Committed(entries []*proto.Sealed, header proto.Header, spent 
 		t.beatSoon()
 	}
 	t.push(t.Name, entries)
+	if last := entries[len(entries)-1]; last.Part != nil && last.Part.Last {
+		t.serveCheckpoint()
+	}
 	for _, m := range t.active {
 		t.releaseAcks(m)
 	}

@@ -13,7 +13,7 @@ func (t *Tracker) RestoreReplica(last *proto.Sealed, header proto.Header) {
 	m.r.Fold(positionOf(last, header))
 	t.bind(m, &m.r.Folded)
 	t.learn(m, last.Mark())
-	m.acked, m.intake.tip = m.r.Folded, m.r.Known
+	m.acked, m.intake.tip, m.base = m.r.Folded, m.r.Known, last.Base
 }
 
 // RestoreRoster takes the saved roster, after the replicas.

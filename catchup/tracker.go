@@ -28,6 +28,8 @@ type Config struct {
 	BeatCount uint64
 	// Version is the release of meshd that beats name.
 	Version string
+	// SkipHistory has each journal fetched from its last checkpoint after a start.
+	SkipHistory bool
 }
 
 // Tracker is one runtime's view of the others and of its links to them.
@@ -40,6 +42,9 @@ type Tracker struct {
 	// Owes, if set, reports whether a runtime's replica holds a message that a session
 	// here has yet to acknowledge. Until then no other key takes that runtime's name.
 	Owes func(runtime string) bool
+	// Checkpoint, if set, asks for a checkpoint of our own journal, and reports whether
+	// one is coming. It is called for a follower that skips history.
+	Checkpoint func() bool
 
 	now   proto.Now
 	peers *roster.Roster

@@ -112,6 +112,8 @@ type Follow struct {
 	Paced bool `msgpack:"pc,omitempty"`
 	// Again says that it asks only because nothing has arrived for a while.
 	Again bool `msgpack:"ag,omitempty"`
+	// StateOnly says that it can do without the entries before the last checkpoint.
+	StateOnly bool `msgpack:"so,omitempty"`
 }
 
 // Beat says that a runtime is alive, and carries its [Report].

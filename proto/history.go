@@ -22,7 +22,7 @@ type Lack string
 
 // The causes.
 const (
-	// LackTrimmed: they were too old or too many to keep, or were damaged.
+	// LackTrimmed: they were too old or too many to keep, were damaged, or were never fetched.
 	LackTrimmed Lack = "trimmed"
 	// LackNewEpoch: the journal has begun anew.
 	LackNewEpoch Lack = "new_epoch"

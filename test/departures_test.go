@@ -53,6 +53,21 @@ func TestAnEphemeralSidecarLetsARunEndBeforeItLeaves(t *testing.T) {
 	alpha.WaitRuntime("job", proto.StateLeft)
 }
 
+func TestAJobFetchesTheStateAndItsLogSaysWhatIsMissing(t *testing.T) {
+	t.Parallel()
+	alpha, job := harness.Start(t, "alpha"), harness.New(t, "job", "--ephemeral")
+	held := alpha.Claim("s", "deploy").Claim
+	for range 400 {
+		alpha.Do(&proto.RenewRequest{Claim: held.ID})
+	}
+	job.Join(alpha)
+	job.Refused(proto.ClaimConflict, &proto.ClaimRequest{Session: "s", Paths: held.Paths})
+	if here, there := len(job.Events("alpha")), len(alpha.Events("alpha")); here > 10 || there < 400 {
+		t.Errorf("the job has %d of alpha's %d events", here, there)
+	}
+	job.CLI("log").Want(t, 0, "events of alpha", "never fetched")
+}
+
 func TestDoctorNamesAnUnreachableHubAndForgetClearsTheAway(t *testing.T) {
 	t.Parallel()
 	mesh := harness.NewMesh(t, harness.Star, "alpha", "beta", "gamma")

@@ -106,7 +106,7 @@ func describeIncomplete(lacks []proto.Incomplete) (lines []string) {
 		lack proto.Lack
 		text string
 	}{
-		{proto.LackTrimmed, "are no longer kept"},
+		{proto.LackTrimmed, "are not kept here: they were trimmed, or never fetched"},
 		{proto.LackNewEpoch, "were lost when the journal began anew"},
 		{proto.LackDeparted, "are not kept, as those of a runtime that has departed"},
 		{proto.LackUnsearched, "were not searched; give --until that time to read on"},

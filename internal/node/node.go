@@ -99,6 +99,7 @@ func newNode(config Config, now proto.Now) *Node {
 
 	n.grants.Notify, n.grants.FindForeign, n.post.State = n.post.Notify, n.findForeign, n.state
 	n.post.Break, n.grants.Offers.Mail = n.grants.Break, n.post
+	n.tracker.Checkpoint = n.journal.WantCheckpoint
 	n.presence.Ended = n.grants.EndUnconfirmed
 	n.peers.HasLeases, n.peers.Owed, n.tracker.Contradicts = n.hasLeases, n.post.Owed, n.revives
 	n.peers.HasLocks, n.peers.ChangesVoters, n.peers.Withdrew = n.hasLocks, n.voters.Needs, n.withdrew

@@ -256,6 +256,7 @@ func (s *Sidecar) load(ctx context.Context, found journal.Recovery) (*node.Node,
 	cfg.CheckpointWeight = s.cfg.Retention.CheckpointBytes()
 	cfg.Version, cfg.Ephemeral, cfg.Unjoined = s.cfg.Version, s.cfg.Ephemeral, s.cfg.Ephemeral && !s.identity.Linked
 	cfg.Voting.Eligible = s.cfg.Voter
+	cfg.SkipHistory = s.cfg.Ephemeral
 	if s.cfg.Join != nil {
 		cfg.Protect = s.cfg.Join.Protect
 	}

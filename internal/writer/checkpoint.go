@@ -25,6 +25,8 @@ type checkpoints struct {
 	// checkpoint is the one being written, and wrotePart says that the last entry was of it.
 	checkpoint *fold.Checkpoint
 	wrotePart  bool
+	// wanted says that a follower waits for the next.
+	wanted bool
 	// Since the last one began, so many events of so much weight were written, and the
 	// state has weighed at most peakWeight.
 	events, weight, peakWeight int
@@ -33,6 +35,16 @@ type checkpoints struct {
 // Count notes an event that follows the last checkpoint.
 func (c *checkpoints) Count(e *proto.Event) { c.events, c.weight = c.events+1, c.weight+e.Weight() }
 
+// WantCheckpoint has a checkpoint begin early, for a follower that needs only the state, and
+// reports whether one is coming. That is worth it once the events since the last
+// outweigh both the state and one part.
+func (w *Writer) WantCheckpoint() bool {
+	if w.checkpoint == nil && w.weight >= max(w.Stored.Weight(), cmp.Or(w.config.PartWeight, partWeight)) {
+		w.wanted = true
+	}
+	return w.Failure == nil && (w.wanted || w.checkpoint != nil)
+}
+
 // beginCheckpointIfDue begins a checkpoint once that lets enough be trimmed: many events,
 // heavy ones, or state that has been deleted. What is trimmed must also outweigh the
 // checkpoint, so that writing checkpoints never becomes most of the work.
@@ -40,7 +52,7 @@ func (w *Writer) beginCheckpointIfDue() {
 	state, heavy := w.Stored.Weight(), w.config.Weight
 	w.peakWeight = max(w.peakWeight, state)
 	due := w.events >= max(1, w.config.Events) && w.weight >= state || heavy > 0 && max(w.weight, w.peakWeight-state) >= max(heavy, state)
-	if w.checkpoint != nil || !due {
+	if w.checkpoint != nil || !due && !w.wanted {
 		return
 	}
 	w.checkpoints = checkpoints{checkpoint: w.Stored.Checkpoint(w.Head.Seq + 1), peakWeight: state}

@@ -44,6 +44,7 @@ var rows = []row{
 	{"majority", "3 voters: a majority claim beside a linked one and etcd's lock", majorityRow},
 	{"failover", "the longest gap in grants when a voter is killed, or etcd's leader", failoverRow},
 	{"catchup", "a stopped member catches up", catchUpRow},
+	{"job", "a CI job's first grant over a home line, behind 50,000 events", jobRow},
 	{"start", "start to first claim, and idle memory", startRow},
 	{"idle", "memory after minutes of idling", idleRow},
 	{"large", "100,000 live claims: time, memory and checkpoints", largeRow},

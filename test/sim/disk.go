@@ -28,6 +28,8 @@ type disk struct {
 
 	// failing names the stream that cannot be written, if one cannot.
 	failing string
+	// readable lets that stream be read all the same, as on a full disk.
+	readable bool
 	// A write or a read takes delay, and up to slowness more.
 	delay, slowness time.Duration
 	// runLength, if set, makes reads end early, as large entries would.

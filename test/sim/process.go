@@ -261,7 +261,7 @@ func (w *world) store(p *process, store node.Store) {
 func (w *world) load(p *process, load node.Load) {
 	w.after(w.diskTime(p.disk), func() {
 		loaded := node.Loaded{Load: load}
-		if !p.disk.fails(load.Runtime) || !w.steady && w.chance(0.5) {
+		if !p.disk.fails(load.Runtime) || p.disk.readable || !w.steady && w.chance(0.5) {
 			loaded.Entries = p.disk.streams[load.Runtime].read(load.After, p.disk.runLength)
 		}
 		w.give(p, loaded)
