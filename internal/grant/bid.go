@@ -219,7 +219,7 @@ func (g *Grants) attempt(b *bid) {
 	// Votes say nothing of renewals that came after them, so leases are judged as of now.
 	written := g.clock.Now
 	g.locks.poll(level, func() {}, func(o round.Outcome, short *voters.Shortfall) {
-		if short != nil && b.state != closed {
+		if short != nil && b.state != closed && g.Acceptances.lost(b) == nil {
 			g.park(b, &obstacle{short: short}, g.Overdue)
 		} else {
 			g.conclude(b, level, o, written)

@@ -119,6 +119,7 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 	n.voters.Invited(n.config.Inviter, n.config.Protect)
 	n.grants.Expire()
 	n.grants.EndAll(proto.ReasonWithdrawn, true)
+	n.pools.Start()
 	n.grants.Offers.Restore()
 	n.post.Replaced(n.config.Name, fold.NewState())
 	n.applyForgetting(n.journal.Stored)

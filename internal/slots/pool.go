@@ -235,10 +235,7 @@ func (p *pool) end(s *seeker) {
 		p.waiting--
 	}
 	if s.ticket != nil && s.ticket.End == nil && !p.shares(s) {
-		call := p.Calls.Inner(func(proto.Reply, *proto.Error) {}) // If it fails, the ticket expires.
-		if err := p.Grants.Release(call, &proto.ReleaseRequest{Claim: s.ticket.ID, Require: proto.RequireLocal}); err != nil {
-			call.Refuse(err)
-		}
+		p.release(s.ticket.ID)
 	}
 	if s.granted != nil {
 		s.call.Reply(s.granted)

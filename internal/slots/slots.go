@@ -31,6 +31,23 @@ type Pools struct {
 	waiting int
 }
 
+// Start gives up the tickets of the last run, whose requests ended with it. A session's
+// touches would otherwise renew them.
+func (ps *Pools) Start() {
+	for _, record := range slices.Collect(ps.Rounds.Journal.Queued.Claims("")) {
+		if isTicket(record) {
+			ps.release(record.ID)
+		}
+	}
+}
+
+func (ps *Pools) release(ticket string) {
+	call := ps.Calls.Inner(func(proto.Reply, *proto.Error) {}) // If it fails, the ticket expires.
+	if err := ps.Grants.Release(call, &proto.ReleaseRequest{Claim: ticket, Require: proto.RequireLocal}); err != nil {
+		call.Refuse(err)
+	}
+}
+
 // Claim takes a request for a slot.
 func (ps *Pools) Claim(call *answer.Call, req *proto.ClaimRequest) *proto.Error {
 	given, errName := claims.ParseScope(req.Paths[0])

@@ -10,6 +10,11 @@ import (
 
 const ticketName = "#queue"
 
+// isTicket leaves out what only has a ticket's path, and would keep a slot for longer than one.
+func isTicket(c *proto.ClaimRecord) bool {
+	return c.Terms.Mode == proto.Advisory && path.Base(c.Terms.Paths[0]) == ticketName && c.Terms.From == "" && c.TTL <= ticketTTL
+}
+
 // survey is how a pool stands in all the journals that are folded here.
 type survey struct {
 	// free holds the slots that no claim is in the way of, lowest first.
@@ -31,13 +36,13 @@ func (p *pool) survey(n int) (*survey, *proto.Error) {
 	table, v, taken := p.Grants.Table, &survey{slotOf: map[proto.Address]int{}}, make([]bool, n+1)
 	err := p.Grants.Search("paths", n, func() {
 		for c := range table.Overlapping(p.name) {
-			switch paths := c.Terms.Paths; {
+			switch {
 			case c.End != nil || p.Grants.Overdue(c) && !slices.Contains(p.alive, c.ID):
 			case c.Terms.Mode != proto.Advisory:
 				if p.mark(c, taken, v.slotOf) {
 					v.inTheWay = append(v.inTheWay, c)
 				}
-			case path.Base(paths[0]) == ticketName && table.Overlaps(c, p.ticket):
+			case isTicket(c.ClaimRecord) && table.Overlaps(c, p.ticket):
 				v.tickets = append(v.tickets, c)
 			}
 		}

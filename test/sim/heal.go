@@ -121,6 +121,7 @@ func (t *trial) operate() {
 		t.start(h)
 	}
 	t.settleNames()
+	t.forgetForks()
 	present = t.present()
 	if len(present) == 0 {
 		t.fail("no false halt", "no runtime is left")
@@ -234,6 +235,9 @@ func members(h *host) (text string) {
 // lag says who lacks some of a writer's journal. Of a writer that is gone they
 // must all have the same, and of one that departed they need have nothing.
 func (w *world) lag(writer *host, present []*host) string {
+	if w.ledger.forgotten[writer.name] && w.leftAFork(writer) {
+		return ""
+	}
 	var first *host
 	if !writer.gone {
 		first = writer
