@@ -31,7 +31,7 @@ linters:
             - ${base-path}/fold/*.go
             - ${base-path}/claims/*.go
             - ${base-path}/catchup/*.go
-            - ${base-path}/internal/{assert,clock,prose,doctor,roster,writer,answer,round,voters,presence,grant,slots,inbox,node}/*.go
+            - ${base-path}/internal/{assert,clock,prose,doctor,roster,writer,answer,round,voters,presence,grant,slots,inbox,access,node}/*.go
             - "!$test"
           deny:
             - {pkg: os, desc: this package is pure}
@@ -159,6 +159,19 @@ linters:
             - github.com/meshd/meshd/internal/round$
             - github.com/meshd/meshd/internal/writer$
           deny: *module
+        access:
+          list-mode: lax
+          files: ["${base-path}/internal/access/*.go", "!$test"]
+          allow:
+            - github.com/meshd/meshd/proto$
+            - github.com/meshd/meshd/catchup$
+            - github.com/meshd/meshd/internal/answer$
+            - github.com/meshd/meshd/internal/assert$
+            - github.com/meshd/meshd/internal/doctor$
+            - github.com/meshd/meshd/internal/prose$
+            - github.com/meshd/meshd/internal/roster$
+            - github.com/meshd/meshd/internal/round$
+          deny: *module
         node:
           list-mode: lax
           files: ["${base-path}/internal/node/*.go", "!$test"]
@@ -167,6 +180,7 @@ linters:
             - github.com/meshd/meshd/catchup$
             - github.com/meshd/meshd/claims$
             - github.com/meshd/meshd/fold$
+            - github.com/meshd/meshd/internal/access$
             - github.com/meshd/meshd/internal/answer$
             - github.com/meshd/meshd/internal/clock$
             - github.com/meshd/meshd/internal/doctor$
@@ -329,6 +343,7 @@ linters:
             - github.com/meshd/meshd/internal/budget$
             - github.com/meshd/meshd/catchup$
             - github.com/meshd/meshd/fold$
+            - github.com/meshd/meshd/internal/access$
             - github.com/meshd/meshd/internal/api$
             - github.com/meshd/meshd/internal/broker$
             - github.com/meshd/meshd/internal/doctor$
@@ -365,7 +380,7 @@ linters:
   exclusions:
     rules:
       - linters: [forbidigo]
-        path-except: ^(proto|fold|claims|catchup|internal/(assert|clock|prose|doctor|roster|writer|answer|round|voters|presence|grant|inbox|node))/
+        path-except: ^(proto|fold|claims|catchup|internal/(assert|clock|prose|doctor|roster|writer|answer|round|voters|presence|grant|inbox|access|node))/
 
 formatters:
   enable: [gofmt]

@@ -166,6 +166,12 @@ func newReply(req proto.Request) proto.Reply {
 		return new(proto.WriteReply)
 	case *proto.VotersRequest, *proto.VotersSetRequest, *proto.VotersForceRequest:
 		return new(proto.VotersReply)
+	case *proto.RestrictRequest, *proto.InviteRevokeRequest, *proto.ExpelRequest, *proto.AdminAddRequest, *proto.AdminRemoveRequest, *proto.AdminRecoverRequest:
+		return new(proto.AccessReply)
+	case *proto.InviteRequest:
+		return new(proto.InviteReply)
+	case *proto.InvitesRequest:
+		return new(proto.InvitesReply)
 	case *proto.SessionOpenRequest:
 		return new(proto.SessionReply)
 	case *proto.TouchRequest:

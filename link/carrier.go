@@ -78,7 +78,11 @@ type link struct {
 	// knowsGroups says that the peer learns a group's id. Group is the last that it has taught us.
 	knowsGroups bool
 	group       requestID
-	queued      budget
+	// keys is nil unless the mesh is restricted.
+	keys   *keys
+	queued budget
+	// unlinked is set when the link is to end.
+	unlinked atomic.Pointer[proto.Error]
 	// largestPiece is the largest that was published on a hub since the last tick.
 	largestPiece atomic.Int64
 }
@@ -102,15 +106,16 @@ type carrier struct {
 	// group is guarded by the manager's lock.
 	group group
 
-	ctx     context.Context
-	stop    context.CancelCauseFunc
-	out     *outbox
-	peers   map[origin]*peer
-	partial int // bytes in the peers' assemblers
+	ctx       context.Context
+	stop      context.CancelCauseFunc
+	out       *outbox
+	unlinking chan struct{}
+	peers     map[origin]*peer
+	partial   int // bytes in the peers' assemblers
 }
 
 func (m *Manager) newCarrier(ctx context.Context, kind proto.LinkKind, nc *nats.Conn, inbox chan *nats.Msg) *carrier {
-	c := &carrier{m: m, kind: kind, nc: nc, inbox: inbox, out: newOutbox(), peers: map[origin]*peer{}}
+	c := &carrier{m: m, kind: kind, nc: nc, inbox: inbox, out: newOutbox(), unlinking: make(chan struct{}, 1), peers: map[origin]*peer{}}
 	c.pieceLimit.Store(maxPieceBytes)
 	c.ctx, c.stop = context.WithCancelCause(ctx)
 	return c
@@ -160,7 +165,11 @@ func (c *carrier) write(ctx context.Context) {
 		if cap(data) > maxPieceBytes {
 			data = nil // An idle link keeps no large buffer.
 		}
-		data = p.message.appendTo(data[:0])
+		if p.keys == nil {
+			data = p.message.appendTo(data[:0])
+		} else {
+			data = appendSealed(message{kind: kindFrame, ids: p.message.ids}.appendTo(data[:0]), p.message.body, p.keys)
+		}
 		publish, size := c.medium.publisher(p), c.pieceBytes()
 		if p.leastPieces {
 			size = min(size, leastPieceBytes)
@@ -195,6 +204,8 @@ func (c *carrier) read(lost <-chan struct{}) {
 			c.receive(msg)
 		case <-ticker.C:
 			c.tick()
+		case <-c.unlinking:
+			c.endUnlinked()
 		case <-lost:
 			for range len(c.inbox) {
 				c.receive(<-c.inbox)
@@ -248,8 +259,11 @@ func (c *carrier) handle(p *peer, m message) {
 	case m.kind == kindReply && p.pending != nil:
 		c.conclude(p, m)
 	case m.kind == kindFrame && ofLink:
-		p.quiet = 0
-		c.deliver(p.link, m.body)
+		c.deliver(p, m)
+	case m.kind == kindFrame && p.pending != nil && p.pending.keys != nil:
+		if _, proven := p.pending.keys.openFrame(m, p.pending.request); proven {
+			c.open(p, p.pending.keys)
+		}
 	case m.kind == kindGoodbye && ofLink:
 		c.end(p, readGoodbye(p.link.runtime, m.body))
 	case m.kind == kindAskSize && ofLink:
@@ -261,7 +275,15 @@ func (c *carrier) handle(p *peer, m message) {
 	}
 }
 
-func (c *carrier) deliver(l *link, body []byte) {
+func (c *carrier) deliver(p *peer, m message) {
+	l, body, ok := p.link, m.body, true
+	if l.keys != nil {
+		body, ok = l.keys.openFrame(m, l.request)
+	}
+	if !ok || l.unlinked.Load() != nil {
+		return
+	}
+	p.quiet = 0
 	f, err := proto.DecodeFrame(body)
 	if err != nil {
 		c.m.sparseLog.Warn().Err(err).Str("peer", l.runtime).Msg("frame dropped")

@@ -34,6 +34,8 @@ type Config struct {
 	Signer  proto.Signer
 	Handler Handler
 	Log     zerolog.Logger
+	// Doorkeeper is needed only where greetings have credentials.
+	Doorkeeper Doorkeeper
 
 	// Accept is an unrestricted connection to the account of the peer port, or
 	// nil without one. It stays the caller's, to close after the Manager.
@@ -94,8 +96,8 @@ const (
 	// maxPieceBytes is small enough that a slow link does not seem silent while a
 	// large frame crosses it.
 	maxPieceBytes = 32 << 10
-	// maxMessageBytes fits the largest frame with the ids of all its links.
-	maxMessageBytes = messageHeaderBytes + maxPeers*len(requestID{}) + proto.MaxFrameBytes
+	// maxMessageBytes fits the largest frame with the ids and keys of all its links.
+	maxMessageBytes = messageHeaderBytes + maxPeers*(len(requestID{})+keyBoxBytes) + proto.MaxFrameBytes
 
 	maxPeers     = 2 * proto.MaxMembers
 	maxRoutes    = proto.MaxMembers

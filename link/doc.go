@@ -1,7 +1,7 @@
 // Package link carries frames between the runtimes of a mesh.
 //
 // It owns TLS from the mesh secret, the gate that turns a connection into a
-// ready link, backoff, liveness, hubs and discovery. It may not look inside a
+// ready link, the keys of each link in a restricted mesh, backoff, liveness, hubs and discovery. It may not look inside a
 // frame: relaying, routing and sending again belong to its [Handler], which
 // must tolerate lost frames and send something on each link every
 // [proto.BeatInterval].

@@ -1,6 +1,8 @@
 package link
 
 import (
+	"cmp"
+	"crypto/ecdh"
 	"errors"
 	"time"
 
@@ -14,34 +16,52 @@ var (
 	errSuperseded  = errors.New("the other side registered again")
 )
 
-// registration is one of ours that waits for its reply.
+// registration is one of ours that waits for its reply. In a restricted mesh it may also be the
+// peer's, which we have accepted, and which waits for a first frame to show that it is no replay.
 type registration struct {
 	request  requestID
 	deadline time.Time
+	// sent and exchange are set in ours, and keys in the peer's.
+	sent     message
+	exchange *ecdh.PrivateKey
+	keys     *keys
 }
 
 func (c *carrier) accepts() bool { return c.kind == proto.LinkAccepted || c.kind == proto.LinkHub }
 
-// statement returns our registration or reply. One that refuses leaves our marks out.
-func (c *carrier) statement(request requestID, refused *proto.Error) *statement {
-	s := &statement{
-		Mesh: c.m.mesh, Request: request, Process: c.m.process,
+func (c *carrier) statement(request requestID, greeting proto.Greeting) *statement {
+	greeting.Runtime, greeting.Key = c.m.cfg.Name, c.m.cfg.Signer.Key()
+	return &statement{
+		Mesh: c.m.mesh, Request: request, Process: c.m.process, Greeting: greeting,
 		MinVersion: proto.MinLinkVersion, MaxVersion: proto.LinkVersion,
 		Discovered: c.kind == proto.LinkDiscovered, TellsSizes: true, KnowsGroups: true,
 	}
-	if refused != nil {
-		s.Refusal = refusalOf(refused)
-	} else {
-		s.Greeting = c.m.cfg.Handler.Greeting()
+}
+
+// greet returns our registration or accepting reply, and in a restricted mesh our half of the exchange.
+func (c *carrier) greet(kind messageKind, request requestID) (m message, exchange *ecdh.PrivateKey) {
+	s := c.statement(request, c.m.cfg.Handler.Greeting())
+	if s.Greeting.Access != nil {
+		exchange = newExchange()
+		s.Exchange = exchange.PublicKey().Bytes()
 	}
-	s.Greeting.Runtime, s.Greeting.Key = c.m.cfg.Name, c.m.cfg.Signer.Key()
-	return s
+	return s.sign(kind, c.m.cfg.Signer), exchange
+}
+
+// refuse rejects p's last statement with a signed reply, which leaves our marks out.
+func (c *carrier) refuse(p *peer, refused *proto.Error) {
+	s := c.statement(p.said.Request, proto.Greeting{})
+	if s.Refusal = refusalOf(refused); c.m.cfg.Doorkeeper != nil {
+		s.Greeting.Access = c.m.cfg.Doorkeeper.Explain(&p.said.Greeting)
+	}
+	c.putStatement(p, s.sign(kindReply, c.m.cfg.Signer))
 }
 
 // register asks p for a link.
 func (c *carrier) register(p *peer, deadline time.Time) {
 	p.pending = &registration{request: newRequestID(), deadline: deadline}
-	c.putStatement(p, c.statement(p.pending.request, nil).sign(kindRegister, c.m.cfg.Signer))
+	p.pending.sent, p.pending.exchange = c.greet(kindRegister, p.pending.request)
+	c.putStatement(p, p.pending.sent)
 }
 
 // answer accepts or rejects a registration. One that is not signed by the
@@ -54,20 +74,48 @@ func (c *carrier) answer(p *peer, m message) {
 	c.end(p, errSuperseded)
 	p.said = theirs
 	refused := c.judge(theirs)
-	// The reply is queued first, so that no frame overtakes it.
-	c.putStatement(p, c.statement(theirs.Request, refused).sign(kindReply, c.m.cfg.Signer))
-	switch {
-	case refused == nil:
-		c.open(p)
-	case theirs.Process != c.m.process:
-		c.fail(p, refused)
+	if refused == nil {
+		refused = c.accept(p, m)
+	}
+	if refused != nil {
+		if c.refuse(p, refused); theirs.Process != c.m.process {
+			c.fail(p, refused)
+		}
 	}
 }
 
-// conclude ends our registration, if m is the reply to it.
+func (c *carrier) accept(p *peer, m message) *proto.Error {
+	reply, exchange := c.greet(kindReply, p.said.Request)
+	k, refused := keysFor(p.said, exchange, m, reply, false)
+	if refused != nil {
+		return refused
+	}
+	// The reply is queued first, so that no frame overtakes it.
+	if c.putStatement(p, reply); k == nil {
+		c.open(p, nil)
+	} else {
+		p.pending = &registration{request: p.said.Request, deadline: time.Now().Add(c.m.timing.Silence), keys: k}
+	}
+	return nil
+}
+
+// keysFor returns the keys of a link, which has none if neither end is in a restricted mesh.
+func keysFor(theirs *statement, exchange *ecdh.PrivateKey, registration, reply message, registered bool) (*keys, *proto.Error) {
+	if exchange == nil && theirs.Greeting.Access == nil {
+		return nil, nil
+	}
+	if exchange != nil && theirs.Greeting.Access != nil {
+		if k := agree(exchange, theirs.Exchange, registration, reply, registered); k != nil {
+			return k, nil
+		}
+	}
+	return nil, errUnkeyed
+}
+
+// conclude ends the registration that is pending, if m is the reply to it.
 func (c *carrier) conclude(p *peer, m message) {
 	theirs, ok := readStatement(m, c.m.cfg.Signer)
-	if !ok || theirs.Request != p.pending.request {
+	if !ok || theirs.Request != p.pending.request || p.pending.keys != nil && (theirs.Refusal == nil || theirs.Greeting.Key != p.said.Greeting.Key) {
 		return
 	}
 	p.said = theirs
@@ -79,16 +127,34 @@ func (c *carrier) conclude(p *peer, m message) {
 	case c.wanted != "" && c.wanted != theirs.Greeting.Runtime:
 		c.end(p, errOtherMember)
 	case theirs.Refusal != nil:
-		c.end(p, theirs.Refusal.asError(theirs.Greeting.Runtime))
-	default:
-		if refused := c.judge(theirs); refused != nil {
-			// The other side has accepted and takes the link for ready, so tell it why not.
-			c.out.putControl(p.origin, goodbye(theirs.Request, refused))
-			c.end(p, refused)
-			return
+		refused := theirs.Refusal.asError(theirs.Greeting.Runtime)
+		if keeper := c.m.cfg.Doorkeeper; keeper != nil && theirs.Mesh == c.m.mesh {
+			keeper.TurnedAway(&theirs.Greeting, refused)
 		}
-		c.open(p)
+		c.end(p, refused)
+	default:
+		c.takeAcceptance(p, m)
 	}
+}
+
+func (c *carrier) takeAcceptance(p *peer, reply message) {
+	k, unkeyed := keysFor(p.said, p.pending.exchange, p.pending.sent, reply, true)
+	refused := cmp.Or(c.judge(p.said), unkeyed)
+	switch {
+	case refused == nil:
+		if k != nil {
+			// An empty frame shows the other side that we have the keys.
+			c.out.putControlParcel(parcel{to: p.origin, message: message{kind: kindFrame, ids: []requestID{p.said.Request}}, keys: []*keys{k}})
+		}
+		c.open(p, k)
+		return
+	case p.said.Greeting.Access != nil:
+		c.refuse(p, refused)
+	default:
+		// The other side takes the link for ready, so tell it why not.
+		c.out.putControl(p.origin, goodbye(p.said.Request, refused))
+	}
+	c.end(p, refused)
 }
 
 // judge returns why the author of s may not link, or nil.
@@ -109,11 +175,16 @@ func (c *carrier) judge(s *statement) *proto.Error {
 	case name == cfg.Name:
 		return proto.Errorf(proto.NameTaken, "two runtimes are named %s; start the newer with another --name and a new data directory", name)
 	}
+	if cfg.Doorkeeper != nil {
+		if refused := cfg.Doorkeeper.Knock(&s.Greeting, c.kind); refused != nil {
+			return refused
+		}
+	}
 	return cfg.Handler.Admit(&s.Greeting)
 }
 
 // open makes the link that p's last statement asked for or accepted.
-func (c *carrier) open(p *peer) {
+func (c *carrier) open(p *peer, k *keys) {
 	if c.ctx.Err() != nil {
 		return
 	}
@@ -125,7 +196,9 @@ func (c *carrier) open(p *peer) {
 	p.pending, p.quiet, p.backoff, p.notBefore = nil, 0, backoff{}, time.Time{}
 	p.link = &link{
 		request: p.said.Request, carrier: c, to: p.origin,
-		runtime: p.said.Greeting.Runtime, discovered: p.said.Discovered, knowsGroups: p.said.KnowsGroups,
+		runtime: p.said.Greeting.Runtime, discovered: p.said.Discovered, keys: k,
+		// A link with keys needs a box of its own in each frame, and so its own id.
+		knowsGroups: p.said.KnowsGroups && k == nil,
 	}
 	c.medium.linked(p)
 	c.m.up(p.link, &p.said.Greeting)

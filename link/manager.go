@@ -188,20 +188,24 @@ func (m *Manager) Send(ids []proto.LinkID, f *proto.Frame) {
 	m.mu.Lock()
 	for _, id := range ids {
 		switch l := m.ready[id]; {
-		case l == nil || l.carrier.ctx.Err() != nil:
+		case l == nil || l.carrier.ctx.Err() != nil || l.unlinked.Load() != nil:
 		case !l.queued.take(body):
 			full = l.runtime
-		case l.carrier.kind == proto.LinkHub:
+		case l.carrier.kind == proto.LinkHub && (hub == nil || (l.keys == nil) == (shared.keys == nil)):
+			if l.keys != nil {
+				shared.keys = append(shared.keys, l.keys)
+			}
 			if shared.to = (origin{}); hub == nil {
 				hub, shared.to = l.carrier, l.to
 			}
 			shared.message.ids = append(shared.message.ids, l.request)
 			shared.charged, shared.links = append(shared.charged, &l.queued), append(shared.links, l)
 		default:
-			l.carrier.out.put(parcel{
-				to: l.to, charged: []*budget{&l.queued},
-				message: message{kind: kindFrame, ids: []requestID{l.request}, body: body},
-			})
+			own := parcel{to: l.to, charged: []*budget{&l.queued}, message: message{kind: kindFrame, ids: []requestID{l.request}, body: body}}
+			if l.keys != nil {
+				own.keys = []*keys{l.keys}
+			}
+			l.carrier.out.put(own)
 		}
 	}
 	if hub != nil {

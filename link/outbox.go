@@ -31,6 +31,8 @@ type parcel struct {
 	charged []*budget
 	// links are those on a hub that it is a frame for.
 	links []*link
+	// keys are those of the links that it is a frame for, if they have any.
+	keys []*keys
 	// leastPieces has it sent in pieces that pass any hub.
 	leastPieces bool
 }

@@ -38,7 +38,11 @@ func hubPrefix(secret proto.Secret) string {
 
 func sessionCipher(secret proto.Secret, session nonce) cipher.AEAD {
 	key := secret.Derive("hub session " + session.String())
-	block, err := aes.NewCipher(key[:])
+	return newAEAD(key[:])
+}
+
+func newAEAD(key []byte) cipher.AEAD {
+	block, err := aes.NewCipher(key)
 	if err != nil {
 		panic(err) // The key has a valid size.
 	}

@@ -24,6 +24,8 @@ type statement struct {
 	TellsSizes bool `msgpack:"ts,omitempty"`
 	// KnowsGroups says that it takes a frame that names only the id of a [group].
 	KnowsGroups bool `msgpack:"kg,omitempty"`
+	// Exchange is its X25519 key for this link, in a restricted mesh.
+	Exchange []byte `msgpack:"ex,omitempty"`
 	// Refusal makes a reply a rejection.
 	Refusal *refusal `msgpack:"no,omitempty"`
 }

@@ -59,7 +59,7 @@ func (c Code) Status() int {
 		return 400
 	case Unauthorized:
 		return 401
-	case NotOwn:
+	case NotOwn, NotPermitted, InviteExpired, InviteUsedUp, InviteRevoked, Expelled, NotAdmitted:
 		return 403
 	case NotFound:
 		return 404

@@ -59,6 +59,7 @@ var kinds = []Kind{
 	RuntimeStarted, RuntimeLeft, RuntimeForgotten, RuntimePresent, WorkReported, WorkEnded,
 	VotersProposed, VotersWithdrawn, VotersSettled,
 	ClaimOffered, ClaimOfferEnded, ClaimAccepted, ClaimVoided,
+	MeshRestricted, InviteIssued, InviteEnded, RuntimeAdmitted, RuntimeExpelled, AdminAdded, AdminRemoved,
 }
 
 // Kinds returns those that this release knows.

@@ -22,9 +22,11 @@ const (
 	FeatureEarlyGrants
 	// FeatureShortBeats: it reads a [Report] that has only [Changes].
 	FeatureShortBeats
+	// FeatureRestrict: it can link with a restricted mesh.
+	FeatureRestrict
 
 	// KnownFeatures is what this release understands.
-	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits | FeatureLocks | FeatureBreak | FeatureHandover | FeatureEarlyGrants | FeatureShortBeats
+	KnownFeatures = FeatureForgottenLeases | FeatureShortWaits | FeatureLocks | FeatureBreak | FeatureHandover | FeatureEarlyGrants | FeatureShortBeats | FeatureRestrict
 )
 
 // Has reports whether f includes all of wanted.

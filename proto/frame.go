@@ -36,6 +36,8 @@ type Frame struct {
 	// Unread names the runtimes whose short beats the sender could not complete. It is
 	// answered with their latest beats, whole.
 	Unread []string `msgpack:"un,omitempty"`
+	// Access is set in a restricted mesh.
+	Access *AccessNote `msgpack:"ac,omitempty"`
 }
 
 // Slice is a part of an entry that would hold up its link for too long if it were
@@ -223,6 +225,8 @@ type Greeting struct {
 	Features Features `msgpack:"fe,omitempty"`
 	// Stamp is set in a mesh that has voters, and is as in a [Report].
 	Stamp Stamp `msgpack:"s,omitempty"`
+	// Access is set in a restricted mesh.
+	Access *Credentials `msgpack:"ac,omitempty"`
 }
 
 // Valid reports whether every name in g can name a runtime, and its stamp is in range.

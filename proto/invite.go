@@ -1,6 +1,7 @@
 package proto
 
 import (
+	"crypto/ed25519"
 	"encoding/base64"
 	"encoding/binary"
 	"hash/crc32"
@@ -20,6 +21,9 @@ type Invite struct {
 	Hubs      []string `msgpack:"h,omitempty"`
 	// Protect holds the protected scopes, which bind the newcomer before its first link.
 	Protect []string `msgpack:"p,omitempty"`
+	// In a restricted mesh, Seed is the invite's private key, and Certificates lead from the charter to that key.
+	Seed         []byte   `msgpack:"k,omitempty"`
+	Certificates [][]byte `msgpack:"c,omitempty"`
 }
 
 // Token returns the invite as one word. A checksum catches a bad paste.
@@ -51,6 +55,9 @@ func ParseInvite(token string) (*Invite, error) {
 	}
 	invite := new(Invite)
 	if _, err := Unmarshal(data, invite); err != nil || !ValidRuntime(invite.Inviter) || invite.Secret == (Secret{}) {
+		return nil, damaged
+	}
+	if len(invite.Certificates) > 0 && len(invite.Seed) != ed25519.SeedSize {
 		return nil, damaged
 	}
 	return invite, nil

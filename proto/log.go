@@ -33,7 +33,7 @@ type LogEvent struct {
 	To        string   `json:"to,omitempty"`
 	Body      string   `json:"body,omitempty"`
 	Notice    *Notice  `json:"notice,omitempty"`
-	// Peer is the runtime that was forgotten, or whose message was acknowledged.
+	// Peer is the runtime that was forgotten, admitted or expelled, or whose message was acknowledged.
 	Peer string `json:"peer,omitempty"`
 	// By is the session that forced the release of another's claim, or the address of one that broke it.
 	By string `json:"by,omitempty"`
@@ -56,6 +56,8 @@ type LogEvent struct {
 	HandedTo   string `json:"handed_to,omitempty"`
 	// Holder is the address of the session whose claim is voided.
 	Holder string `json:"holder,omitempty"`
+	// Invite is the one that was issued or revoked, or by which Peer was admitted.
+	Invite string `json:"invite,omitempty"`
 }
 
 // Complete adds the terms of its claim to a later event than the acquisition, which
@@ -74,9 +76,12 @@ func (e *Entry) LogEvent(event *Event) LogEvent {
 		Seen: event.Seen, UnseenBy: event.UnseenBy, Reason: event.Reason, Rival: event.Rival,
 		Delivery: event.Delivery, Peer: event.Runtime, By: event.By, HandedTo: event.HandedTo,
 	}
-	if strings.HasPrefix(string(event.Kind), "claim_") {
+	switch kind := string(event.Kind); {
+	case strings.HasPrefix(kind, "claim_"):
 		out.Claim = event.ID
-	} else {
+	case strings.HasPrefix(kind, "invite_") || event.Kind == RuntimeAdmitted:
+		out.Invite = event.ID
+	default:
 		out.Message = event.ID
 	}
 	if t := event.Terms; t != nil {

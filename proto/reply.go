@@ -114,6 +114,9 @@ type StateReply struct {
 	Links    []Link     `json:"links"`
 	Claims   []Claim    `json:"claims"`
 	Next     string     `json:"next,omitempty"`
+	// Restricted says that the mesh admits by key, and ShutOut why it does not admit this runtime.
+	Restricted bool   `json:"restricted,omitempty"`
+	ShutOut    *Error `json:"shut_out,omitempty"`
 }
 
 // RuntimeState is how one runtime stands to the one that answers.
@@ -152,6 +155,10 @@ type Runtime struct {
 	// has sent and not yet seen acknowledged.
 	Claims         int `json:"claims"`
 	Unacknowledged int `json:"unacknowledged"`
+	// Role is set in a restricted mesh. AdmittedBy is the admin that issued its Invite, or that restricted the mesh.
+	Role       Role   `json:"role,omitempty"`
+	AdmittedBy string `json:"admitted_by,omitempty"`
+	Invite     string `json:"invite,omitempty"`
 }
 
 // LinkKind says how a link came about.

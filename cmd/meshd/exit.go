@@ -50,6 +50,9 @@ func (a *app) report(cmd *cobra.Command, err error) int {
 	} else {
 		a.warnf("%s", safeLines(a.explain(err)))
 	}
+	if code, ok := errors.AsType[proto.Code](err); ok && (code.ShutsOut() || code == proto.NotPermitted) {
+		return int(exitRefused)
+	}
 	for _, code := range []proto.Code{proto.ClaimConflict, proto.NotOwn, proto.NotActive, proto.NotHeld, proto.Stale, proto.Broken, proto.NotOffered} {
 		if errors.Is(err, code) {
 			return int(exitRefused)

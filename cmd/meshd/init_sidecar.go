@@ -101,7 +101,7 @@ func (a *app) initSidecar(ctx context.Context, clone *setup.Clone, f *serveFlags
 		return "", err
 	}
 	id, _ := datadir.ReadIdentity(clone.Data) // A start reports damage.
-	stale := running && (!endpoint.Restartable || f.cfg.Join != nil && f.cfg.Join.Secret != id.Secret ||
+	stale := running && (!endpoint.Restartable || f.cfg.Join != nil && (f.cfg.Join.Secret != id.Secret || isNewInvite(clone.Data, f.cfg.Join)) ||
 		slices.ContainsFunc(storedFlags, func(name string) bool { return f.over(stored)[name] != stored[name] }))
 	for _, notice := range f.notices {
 		if notice.level >= zerolog.WarnLevel {
@@ -120,6 +120,9 @@ func (a *app) initSidecar(ctx context.Context, clone *setup.Clone, f *serveFlags
 	case stale:
 		err = a.restartWith(ctx, clone.Data, endpoint, f.given)
 	}
+	if err == nil && clone.NewRuntime && !clone.Done && f.cfg.Join == nil {
+		err = a.restrictNewMesh(ctx)
+	}
 	if err == nil {
 		err = clone.Save()
 	}
@@ -127,6 +130,24 @@ func (a *app) initSidecar(ctx context.Context, clone *setup.Clone, f *serveFlags
 		return "", err
 	}
 	return describeRuntime(clone.Data)
+}
+
+// isNewInvite reports whether an invite to a restricted mesh is one that the runtime in dir has yet to hear of.
+func isNewInvite(dir string, invite *proto.Invite) bool {
+	saved, _ := datadir.ReadAccess(dir) // A start reports damage.
+	return slices.ContainsFunc(invite.Certificates, func(shown []byte) bool {
+		return !slices.ContainsFunc(saved.Certificates, func(known []byte) bool { return slices.Equal(known, shown) })
+	})
+}
+
+func (a *app) restrictNewMesh(ctx context.Context) error {
+	mesh, err := a.connect()
+	if err != nil {
+		return err
+	}
+	defer mesh.Close()
+	_, err = mesh.Restrict(ctx)
+	return err
 }
 
 func describeRuntime(dir string) (string, error) {
@@ -160,11 +181,15 @@ func (a *app) awaitLink(ctx context.Context) (string, error) {
 		if err != nil {
 			return "", err
 		}
+		if state.ShutOut != nil {
+			return "", state.ShutOut
+		}
 		if linked := namesIn(state, proto.StateLinked); len(linked) > 0 {
 			return "linked with " + few(linked), nil
 		}
 		if time.Now().After(deadline) {
-			return "", errors.New("no member has answered yet, so claims exclude nobody elsewhere; the sidecar goes on trying" +
+			meanwhile := map[bool]string{false: "claims exclude nobody elsewhere", true: "this runtime is not admitted"}[state.Restricted]
+			return "", errors.New("no member has answered yet, so " + meanwhile + "; the sidecar goes on trying" +
 				strings.TrimSuffix(linksNotReady(state.Links, false), "\n"))
 		}
 	}

@@ -48,6 +48,7 @@ func describeEvent(e *proto.LogEvent) string {
 	add("to %s", e.Rival+e.To+e.HandedTo)
 	add("of %s", e.Holder)
 	add("by %s", e.By)
+	add("(invite %s)", e.Invite)
 	add("unseen by %s", few(e.UnseenBy))
 	add(`"%s"`, excerpt(e.Note+e.Body))
 	line := fmt.Sprintf("%s  %-12s  %-17s  %s",

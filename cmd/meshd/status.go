@@ -22,7 +22,8 @@ forgotten are summed up in a line, unless --all is given.
 
 BEHIND counts our entries that a member has not confirmed. JOURNAL says how much of its journal
 is here, and shows the progress of a catch-up. VERSION is empty for a runtime that has not been
-heard, and for the first release, which does not tell its version.`,
+heard, and for the first release, which does not tell its version. A restricted mesh also shows
+each runtime's role, and the admin that admitted it.`,
 		GroupID: groupMesh,
 		Example: `  meshd status
   meshd status --all`,
@@ -38,18 +39,25 @@ func describeStatus(state *proto.StateReply, session string, all bool) string {
 	text := table([][]string{
 		{"runtime", state.Runtime},
 		{"session", session},
-		{"mesh", state.Mesh},
+		{"mesh", state.Mesh + map[bool]string{true: " (restricted)"}[state.Restricted]},
 		{"digest", state.Digest},
 		{"replicating", replicating(state)},
 	})
 	rows := [][]string{{"RUNTIME", "STATE", "REACHED", "LAST HEARD", "BEHIND", "JOURNAL", "CLAIMS", "VERSION", "LAST REFUSAL"}}
+	if state.Restricted {
+		rows[0] = slices.Insert(rows[0], 2, "ROLE", "ADMITTED BY")
+	}
 	for _, r := range state.Runtimes {
 		heard, behind := relative(r.LastHeard), fmt.Sprint(r.Behind)
 		if r.State == proto.StateSelf {
 			heard, behind = "", ""
 		}
 		if all || r.State == proto.StateSelf || r.State == proto.StateLinked {
-			rows = append(rows, []string{r.Name, string(r.State), r.Via, heard, behind, journalProgress(&r), fmt.Sprint(r.Claims), r.Version, r.Refusal})
+			row := []string{r.Name, string(r.State), r.Via, heard, behind, journalProgress(&r), fmt.Sprint(r.Claims), r.Version, r.Refusal}
+			if state.Restricted {
+				row = slices.Insert(row, 2, string(r.Role), r.AdmittedBy)
+			}
+			rows = append(rows, row)
 		}
 	}
 	text += "\n" + table(rows)
@@ -59,15 +67,23 @@ func describeStatus(state *proto.StateReply, session string, all bool) string {
 	return text + linksNotReady(state.Links, all)
 }
 
-// sumUpAbsent says in one line who is away, has left or is forgotten.
+// sumUpAbsent says in one line who is away, has left, is forgotten or is expelled.
 func sumUpAbsent(state *proto.StateReply) string {
 	var parts []string
 	if away := namesIn(state, proto.StateAway); len(away) > 0 {
 		parts = append(parts, fmt.Sprintf("%d away (%s)", len(away), safe(few(away))))
 	}
-	for _, departed := range []proto.RuntimeState{proto.StateLeft, proto.StateForgotten} {
-		if names := namesIn(state, departed); len(names) > 0 {
-			parts = append(parts, fmt.Sprintf("%d %s", len(names), departed))
+	departed := map[string]int{}
+	for _, r := range state.Runtimes {
+		if r.Role == proto.RoleExpelled && r.State != proto.StateSelf {
+			departed[string(r.Role)]++
+		} else {
+			departed[string(r.State)]++
+		}
+	}
+	for _, how := range []string{string(proto.StateLeft), string(proto.StateForgotten), string(proto.RoleExpelled)} {
+		if departed[how] > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", departed[how], how))
 		}
 	}
 	if len(parts) == 0 {
@@ -110,6 +126,8 @@ func runtimesByName(state *proto.StateReply) map[string]proto.Runtime {
 
 func replicating(state *proto.StateReply) string {
 	switch {
+	case state.ShutOut != nil:
+		return "no: " + state.ShutOut.Error()
 	case state.Active && state.Reason == proto.MemberAway:
 		return "yes, but a member is away"
 	case state.Active:

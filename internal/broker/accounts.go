@@ -62,6 +62,8 @@ var serviceSubjects = []string{
 	proto.SubjectGet, proto.SubjectCheck, proto.SubjectState, proto.SubjectEvents, proto.SubjectDoctor,
 	proto.SubjectLinkPause, proto.SubjectLinkResume, proto.SubjectLinkAdd, proto.SubjectLinkRemove,
 	proto.SubjectForget, proto.SubjectLeave,
+	proto.SubjectRestrict, proto.SubjectInvite, proto.SubjectInvites, proto.SubjectInviteRevoke, proto.SubjectExpel,
+	proto.SubjectAdminAdd, proto.SubjectAdminRemove, proto.SubjectAdminRecover,
 	proto.SubjectSessionOpen, proto.SubjectSessionClose, proto.SubjectSessionTouch, proto.SubjectSessions,
 	proto.SubjectSend, proto.SubjectPending, proto.SubjectSent, proto.SubjectFlush, proto.SubjectAck,
 	proto.SubjectWork, proto.SubjectWorkDrop, proto.SubjectVoters, proto.SubjectVotersSet, proto.SubjectVotersForce,

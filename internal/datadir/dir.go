@@ -25,6 +25,9 @@ import (
 // has the same files as 1. Its journal may end in a grant that 1 would take for a waiter, and withdraw.
 const formatVersion = 2
 
+// restrictedFormat is that of a directory in a restricted mesh, whose certificates an older release would ignore.
+const restrictedFormat = 3
+
 // The entries of a data directory.
 const (
 	formatFile   = "format"
@@ -32,6 +35,7 @@ const (
 	identityFile = "identity"
 	linksFile    = "links.json"
 	flagsFile    = "flags.json"
+	accessFile   = "access"
 	rosterFile   = "roster"
 	beatFile     = "beat"
 	endpointFile = "endpoint.json"
@@ -146,8 +150,8 @@ func (d *Dir) checkFormat() error {
 	switch {
 	case err != nil || version < 1:
 		return fmt.Errorf("its file %q is %w; delete that file if no newer meshd has used the directory", formatFile, ErrDamaged)
-	case version > formatVersion:
-		return fmt.Errorf("it has format %d and this release reads %d: %w", version, formatVersion, proto.ErrNewerFormat)
+	case version > restrictedFormat:
+		return fmt.Errorf("it has format %d and this release reads %d: %w", version, restrictedFormat, proto.ErrNewerFormat)
 	case version < formatVersion:
 		return WriteFile(d.file(formatFile), fmt.Appendln(nil, formatVersion))
 	}
@@ -216,11 +220,14 @@ func (d *Dir) SetAside(aside string) error {
 	if err := d.Check(); err != nil {
 		return err
 	}
+	if err := d.setFormat(formatVersion); err != nil {
+		return err
+	}
 	d.letGo()
 	if err := makeDir(aside); err != nil {
 		return err
 	}
-	for _, name := range []string{identityFile, linksFile, rosterFile, storeDir, journalDir, beatFile} {
+	for _, name := range []string{identityFile, accessFile, linksFile, rosterFile, storeDir, journalDir, beatFile} {
 		if err := os.Rename(d.file(name), filepath.Join(aside, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

@@ -72,6 +72,11 @@ var (
 		"Start NAME, which withdraws the change. If it is gone for good, run `meshd voters set`, or without a majority `meshd voters force`."}
 	ProtectionUnseen = Problem{proto.FindingProtectionUnseen, warning, "Link it with the mesh once. If it is gone for good, run `meshd forget NAME`."}
 
+	ShutOut        = Problem{proto.FindingShutOut, severe, "Do what the message says. To work without the mesh, use a new data directory."}
+	NoAdmin        = Problem{proto.FindingNoAdmin, warning, "Start an admin that has departed. If all are gone for good, see `meshd admin recover --help`."}
+	InviteExpiring = Problem{proto.FindingInviteExpiring, warning, "Run `meshd invite --ci` on an admin, and put the new invite in the settings of CI."}
+	Overruled      = Problem{proto.FindingOverruled, warning, "If it was meant, do it again on an admin."}
+
 	UnseenWhileAway = Problem{proto.FindingUnseenEntries, warning,
 		"They go out when a link returns. If the runtime is gone for good, run `meshd forget NAME`."}
 	UnseenWhileHeard = Problem{proto.FindingUnseenEntries, warning,
@@ -122,7 +127,11 @@ var linkRemedies = map[proto.Code]string{
 // configured the link here.
 func LinkRejected(l proto.Link) Problem {
 	p := Problem{proto.FindingLinkRejected, severe, cmp.Or(linkRemedies[l.Code], "Mend what the message names; the link is tried again within 30 s.")}
-	if l.Kind == proto.LinkAccepted || l.Kind == proto.LinkDiscovered {
+	// A runtime that is itself shut out has a finding of its own, and one that knocks is no fault of this one.
+	if l.Code.ShutsOut() {
+		p.remedy = "Do what the message says on the runtime that is shut out, or stop it. If it is dialled from here, run `meshd link remove`."
+	}
+	if l.Kind == proto.LinkAccepted || l.Kind == proto.LinkDiscovered || l.Code.ShutsOut() {
 		p.severity = warning
 	}
 	return p
@@ -136,6 +145,7 @@ var causes = []struct {
 	everyone bool
 	symptoms []proto.FindingCode
 }{
+	{proto.FindingShutOut, severe, true, []proto.FindingCode{proto.FindingLinkRejected, proto.FindingNotJoined, proto.FindingNoLink, proto.FindingClaimsNotReplicating}},
 	{proto.FindingLinkRejected, severe, true, []proto.FindingCode{proto.FindingNotJoined, proto.FindingNoLink}},
 	{proto.FindingNotJoined, severe, true, []proto.FindingCode{proto.FindingNoLink}},
 	{proto.FindingNoLink, warning, true, []proto.FindingCode{proto.FindingMemberAway, proto.FindingProtectionUnseen}},

@@ -29,7 +29,7 @@ func (n *Node) noteFormat(runtime string, e *proto.Sealed) {
 
 func (n *Node) doctor() *proto.DoctorReply {
 	self := n.config.Name
-	findings := slices.Concat(n.examineLinks(), n.examineHolders(), n.examineStorage(), n.voters.Findings(), n.post.Findings(), n.grants.Deadlock(n.claimsAfter("", "", "")))
+	findings := slices.Concat(n.access.Findings(), n.examineLinks(), n.examineHolders(), n.examineStorage(), n.voters.Findings(), n.post.Findings(), n.grants.Deadlock(n.claimsAfter("", "", "")))
 	for m := range n.tracker.Members() {
 		findings = append(findings, n.tracker.Findings(m)...)
 	}

@@ -131,6 +131,9 @@ func (n *Node) react(runtime string, change fold.Change) {
 	if e := change.Event; e.Kind == proto.ClaimVoided && e.Void != nil {
 		n.grants.Voids.Folded(e.Void)
 	}
+	if change.Event.Kind == proto.RuntimeAdmitted {
+		n.access.Logged(change.Event)
+	}
 	if e := change.Event; e.Kind == proto.RuntimeForgotten && proto.ValidRuntime(e.Runtime) {
 		n.tracker.Depart(e.Runtime, proto.Departure{Mark: *cmp.Or(e.Mark, &proto.Mark{}), Forgotten: true})
 	}

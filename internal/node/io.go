@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/meshd/meshd/catchup"
+	"github.com/meshd/meshd/internal/access"
 	"github.com/meshd/meshd/internal/answer"
 	"github.com/meshd/meshd/internal/inbox"
 	"github.com/meshd/meshd/proto"
@@ -82,6 +83,10 @@ func (Stopping) isInput()  {}
 type Effects struct {
 	// Output holds the stores, loads and sends, and the roster to save.
 	catchup.Output
+	// Access, if set, is saved before any store of this step or a later one. Unlinks come after the sends.
+	Access  *proto.Access
+	Unlinks []access.Unlink
+
 	Replies    []Reply
 	Deliveries []Delivery
 	// Folded holds the entries, of any journal, that readers now see.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/meshd/meshd/catchup"
 	"github.com/meshd/meshd/fold"
+	"github.com/meshd/meshd/internal/access"
 	"github.com/meshd/meshd/internal/answer"
 	"github.com/meshd/meshd/internal/clock"
 	"github.com/meshd/meshd/internal/grant"
@@ -55,6 +56,8 @@ type Config struct {
 	Voting    voters.Config
 	// Protect holds the protected scopes that the invite names.
 	Protect []string
+	// Access is what it has stored of a restricted mesh.
+	Access proto.Access
 }
 
 // Node is one runtime. It is not safe for concurrent use.
@@ -74,6 +77,7 @@ type Node struct {
 	grants   *grant.Grants
 	pools    *slots.Pools
 	post     *inbox.Post
+	access   *access.Keeper
 	calls    answer.Calls
 
 	trouble trouble
@@ -103,6 +107,7 @@ func newNode(config Config, now proto.Now) *Node {
 	n.presence.Ended = n.grants.EndUnconfirmed
 	n.peers.HasLeases, n.peers.Owed, n.tracker.Contradicts = n.hasLeases, n.post.Owed, n.revives
 	n.peers.HasLocks, n.peers.ChangesVoters, n.peers.Withdrew = n.hasLocks, n.voters.Needs, n.withdrew
+	n.startAccess()
 	return n
 }
 
@@ -112,6 +117,9 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 	n.advance(now)
 	for _, input := range inputs {
 		n.take(input)
+	}
+	if shutOut := n.access.Advance(); shutOut != nil {
+		n.grants.RefuseWaiters(shutOut)
 	}
 	// The journal and the beats each learn the highest stamp that the other has seen.
 	n.journal.Observe(n.tracker.Observe(n.journal.Observe(0)))
@@ -144,6 +152,8 @@ func (n *Node) effects() Effects {
 	out.Replies, out.Deliveries, out.Rounds = n.calls.Replies, n.post.Deliveries, n.rounds.Waited
 	n.out, n.calls.Replies, n.post.Deliveries, n.rounds.Waited = Effects{}, nil, nil, nil
 	out.Output, out.Wake = n.tracker.Flush()
+	out.Sends, out.Unlinks = n.access.Flush(out.Sends)
+	out.Access = n.access.ToSave()
 	if batch != nil {
 		store := Store{Runtime: n.config.Name, Entries: batch.Entries}
 		if batch.NewEpoch {
@@ -184,9 +194,12 @@ func (n *Node) take(input Input) {
 	case Loaded:
 		n.tracker.Loaded(in.Load, in.Entries)
 	case LinkUp:
-		n.rounds.NeverLinked = false
-		n.tracker.LinkUp(in.Link, in.Kind, in.Peer)
+		if n.access.LinkUp(in.Link, in.Peer) {
+			n.rounds.NeverLinked = false
+			n.tracker.LinkUp(in.Link, in.Kind, in.Peer)
+		}
 	case LinkDown:
+		n.access.LinkDown(in.Link)
 		var cutOff []*roster.Runtime
 		if in.Reconfigured {
 			for _, m := range n.tracker.Reached(in.Link) {
@@ -195,7 +208,9 @@ func (n *Node) take(input Input) {
 		}
 		n.rounds.FailWaitingFor(cutOff, func() { n.tracker.LinkDown(in.Link) })
 	case Received:
-		n.tracker.Receive(in.Link, in.Frame)
+		if frame := n.access.Receive(in.Link, in.Frame); frame != nil {
+			n.tracker.Receive(in.Link, frame)
+		}
 	case Paused:
 		n.peers.Paused = bool(in)
 	case Delivered:
@@ -209,7 +224,11 @@ func (n *Node) take(input Input) {
 }
 
 // Greeting returns what this runtime says of itself at the gate, as of the last step.
-func (n *Node) Greeting() proto.Greeting { return n.tracker.Greeting() }
+func (n *Node) Greeting() proto.Greeting {
+	g := n.tracker.Greeting()
+	g.Access = n.access.Credentials(nil)
+	return g
+}
 
 // Admit says why a link with the greeting's runtime must be refused, if it must.
 func (n *Node) Admit(peer *proto.Greeting) *proto.Error { return n.peers.Admit(peer) }

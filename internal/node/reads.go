@@ -63,6 +63,7 @@ func (n *Node) meshState(req *proto.StateRequest) (proto.Reply, *proto.Error) {
 		Runtimes: n.runtimes(), Links: []proto.Link{}, Claims: []proto.Claim{},
 	}
 	reply.Active, reply.Reason = n.peers.Active()
+	n.access.Describe(reply)
 	var err *proto.Error
 	if cut := n.grants.Search("path", 1, func() { err = n.fillPage(reply, req) }); cut != nil || err != nil {
 		return nil, cmp.Or(err, cut)

@@ -34,6 +34,9 @@ func (n *Node) dispatch(call *answer.Call, body proto.Request) *proto.Error {
 	case n.calls.Open > inFlightLimit(body):
 		return proto.Errorf(proto.Overloaded, "%d requests are under way; nothing was written, so ask again shortly", n.calls.Open-1)
 	}
+	if done, err := n.dispatchAccess(call, body); done {
+		return err
+	}
 	switch req := body.(type) {
 	case *proto.ClaimRequest:
 		if req.Slots > 0 {
@@ -107,6 +110,8 @@ func (n *Node) read(body proto.Request) (proto.Reply, *proto.Error) {
 		return n.doctor(), nil
 	case *proto.VotersRequest:
 		return n.voters.Show(), nil
+	case *proto.InvitesRequest:
+		return n.access.Invites(), nil
 	case *proto.PendingRequest:
 		return n.post.Pending(req)
 	case *proto.SentRequest:

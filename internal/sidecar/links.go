@@ -13,7 +13,7 @@ import (
 func (s *Sidecar) startLinks(context.Context) (err error) {
 	gate, stored := &gate{Sidecar: s, open: make(chan struct{})}, s.settings.links
 	cfg := link.Config{
-		Secret: s.identity.Secret, Name: s.Name(), Signer: proto.NewSigner(s.identity.Seed), Handler: gate, Log: s.log,
+		Secret: s.identity.Secret, Name: s.Name(), Signer: proto.NewSigner(s.identity.Seed), Handler: gate, Doorkeeper: gate, Log: s.log,
 		Peers: slices.Clone(stored.Peers), Invite: stored.Invite, Paused: stored.Paused, Discover: !s.cfg.NoDiscover,
 		Hubs: stored.Hubs, HubCreds: stored.HubCreds, HubCA: stored.HubCA, HubCert: stored.HubCert, HubKey: stored.HubKey,
 	}

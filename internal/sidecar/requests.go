@@ -36,6 +36,8 @@ func (s *Sidecar) Submit(request proto.Request, done func(proto.Reply, *proto.Er
 			}
 			done(reply, err)
 		}})
+	case *proto.InviteRequest:
+		s.loop.submit(submission{request: s.issue(req), answer: done})
 	case *proto.WorkRequest:
 		s.answerAside(req, done, func() (proto.Reply, error) { return s.listWork(req) })
 	case *proto.WorkDropRequest:

@@ -260,6 +260,9 @@ func (s *Sidecar) load(ctx context.Context, found journal.Recovery) (*node.Node,
 	if s.cfg.Join != nil {
 		cfg.Protect = s.cfg.Join.Protect
 	}
+	if err := s.loadAccess(&cfg); err != nil {
+		return nil, err
+	}
 	if !s.identity.Linked {
 		// A roster from before the first link can only name an earlier inviter.
 		roster = proto.Roster{}

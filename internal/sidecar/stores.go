@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -32,8 +33,9 @@ type stores struct {
 	peerReads chan struct{}
 	// failing is set while the own journal cannot be written.
 	failing atomic.Bool
-	// roster is the latest that is not yet saved, and saving orders the saves.
+	// roster and access are the latest that are not yet saved, and saving orders the saves.
 	roster           atomic.Pointer[proto.Roster]
+	access           atomic.Pointer[proto.Access]
 	saving           sync.Mutex
 	saveNow, trimNow chan struct{}
 }
@@ -42,6 +44,10 @@ type stores struct {
 func (s *stores) carryOut(effects *node.Effects) {
 	if effects.Roster != nil {
 		s.roster.Store(effects.Roster)
+		nudge(s.saveNow)
+	}
+	if effects.Access != nil {
+		s.access.Store(effects.Access)
 		nudge(s.saveNow)
 	}
 	for _, store := range effects.Stores {
@@ -82,6 +88,9 @@ func (s *stores) keepWriting(store node.Store) {
 // and not knowing the result would make the stop unclean. Each step has a timeout.
 func (s *stores) write(store node.Store) (err error) {
 	if err := s.dir.CheckStore(); err != nil {
+		return err
+	}
+	if err := s.saveAccess(); err != nil {
 		return err
 	}
 	ctx, began := context.WithoutCancel(s.ctx), time.Now()
@@ -156,9 +165,9 @@ func (s *stores) trim() {
 	}
 }
 
-// keepRoster saves the roster, and leaves a failure to the next try.
+// keepRoster saves the roster and the certificates, and leaves a failure to the next try.
 func (s *stores) keepRoster() {
-	if err := s.saveRoster(); err != nil {
+	if err := errors.Join(s.saveAccess(), s.saveRoster()); err != nil {
 		s.failures.Warn().Err(err).Msg("a write failed, and will be tried again")
 	}
 }

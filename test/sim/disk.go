@@ -17,6 +17,7 @@ const everyStream = "*"
 type disk struct {
 	streams map[string]stream
 	roster  *proto.Roster
+	access  proto.Access
 	starts  uint64
 	// linked is set once the runtime has had a link.
 	linked bool
@@ -44,7 +45,7 @@ type stream struct {
 }
 
 func (d *disk) clone() *disk {
-	return &disk{streams: maps.Clone(d.streams), roster: d.roster, starts: d.starts, linked: d.linked, rewind: d.rewind, lostReplica: d.lostReplica}
+	return &disk{streams: maps.Clone(d.streams), roster: d.roster, access: d.access, starts: d.starts, linked: d.linked, rewind: d.rewind, lostReplica: d.lostReplica}
 }
 
 func (d *disk) runtimes() []string { return slices.Sorted(maps.Keys(d.streams)) }

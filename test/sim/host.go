@@ -99,6 +99,7 @@ func (w *world) start(h *host) {
 	config.Inviter, config.Paused, config.Unjoined = h.inviter, h.paused, h.ephemeral && !d.linked
 	config.Ephemeral = h.ephemeral
 	config.Voting.Eligible, h.stoppedAt = h.eligible, w.now
+	config.Access = d.access
 
 	loader := node.NewLoader(config, w.clock(p))
 	for _, runtime := range d.runtimes() {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -102,7 +103,7 @@ func (w *world) dial(x *wire) {
 	processes := [2]*process{x.hosts[0].process, x.hosts[1].process}
 	greetings := [2]proto.Greeting{processes[0].node.Greeting(), processes[1].node.Greeting()}
 	for side, p := range processes {
-		if refusal := p.node.Admit(&greetings[1-side]); refusal != nil {
+		if refusal := cmp.Or(w.knock(p, processes[1-side], &greetings[1-side]), p.node.Admit(&greetings[1-side])); refusal != nil {
 			w.count(refusedLink, true)
 			w.note(p.host, "refuses %s: %s", x.hosts[1-side].label, refusal.Code)
 			return

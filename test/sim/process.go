@@ -118,6 +118,9 @@ func (w *world) step(p *process) {
 		return
 	}
 	w.checkEffects(p, &effects)
+	if w.watch != nil {
+		w.watch(p, &effects)
+	}
 	w.carryOut(p, &effects)
 	if !p.alive() || !p.node.Idle() {
 		return
@@ -208,8 +211,12 @@ func (w *world) carryOut(p *process, effects *node.Effects) {
 	if effects.Roster != nil && rosterSaved {
 		p.disk.roster = effects.Roster
 	}
+	accessSaved := effects.Access == nil || done()
+	if effects.Access != nil && accessSaved {
+		p.disk.access = *effects.Access
+	}
 	for _, s := range effects.Stores {
-		if done() && (rosterSaved || s.Op != catchup.Drop) {
+		if done() && accessSaved && (rosterSaved || s.Op != catchup.Drop) {
 			w.store(p, s)
 		}
 	}
@@ -223,6 +230,7 @@ func (w *world) carryOut(p *process, effects *node.Effects) {
 			}
 		}
 	}
+	w.unlink(p, effects.Unlinks)
 	for _, d := range effects.Deliveries {
 		if done() {
 			w.deliver(p, d)

@@ -52,6 +52,8 @@ type world struct {
 	reached branchCounts
 	// story, if set, is told what happens.
 	story *story
+	// watch, if set, sees the effects of every step.
+	watch func(*process, *node.Effects)
 }
 
 func newWorld(seed uint64) *world {

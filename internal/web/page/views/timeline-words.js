@@ -60,6 +60,10 @@ function describe(event) {
     case 'links_paused': return ['paused', who, ' paused its links'];
     case 'links_resumed': return ['ok', who, ' resumed its links'];
     case 'runtime_forgotten': return ['away', who, ' forgot ', h('strong', event.peer)];
+    case 'runtime_admitted': return ['ok', h('strong', event.peer), ' was admitted by ', h('strong', event.by)];
+    case 'runtime_expelled': return ['away', who, ' expelled ', h('strong', event.peer)];
+    case 'admin_added': return ['other', who, ' made ', h('strong', event.peer), ' an admin'];
+    case 'admin_removed': return ['other', who, ' removed the admin ', h('strong', event.peer)];
     case 'runtime_started': return ['other', who, ' started'];
     case 'runtime_left': return ['away', who, ' left the mesh'];
     default: return ['other', who, `: ${spaced(event.kind)} `, pathsOf(event) && what, ' ', event.note && h('q.note', event.note)];
