@@ -74,6 +74,7 @@ type options struct {
 	running             int
 	duration            time.Duration
 	skipEtcd            bool
+	restricted          bool
 	meshd, profile, dir string
 	// The row replay plays so many commits up to rev of repo.
 	repo, rev string
@@ -103,6 +104,7 @@ func parseFlags() (options, error) {
 	flag.IntVar(&o.shrink, "shrink", 1, "divide the numbers of events and live claims by `N`, for a quick look")
 	flag.IntVar(&o.running, "running", 6, "in the row page, keep `N` members running; the others join, claim and stop")
 	flag.BoolVar(&o.skipEtcd, "skip-etcd", false, "leave etcd out")
+	flag.BoolVar(&o.restricted, "restricted", false, "restrict each mesh before its members join")
 	flag.StringVar(&o.meshd, "meshd", "", "measure the program at `PATH`, and not the enclosing checkout")
 	flag.StringVar(&o.profile, "profile", "", "write each sidecar's profile to `DIR`/<row>-<runtime>.prof")
 	flag.StringVar(&o.dir, "dir", filepath.Join(cache, "meshd-bench"), "keep programs and data in `DIR`, on the disk to measure")

@@ -102,6 +102,11 @@ func (l *lab) startMesh(ctx context.Context, prefix string, n int, flags func(ea
 		if err != nil {
 			return nil, err
 		}
+		if i == 0 && l.restricted {
+			if out, err := s.command(ctx, "restrict").CombinedOutput(); err != nil {
+				return nil, fmt.Errorf("meshd restrict: %w: %s", err, out)
+			}
+		}
 		if m = append(m, s); i == 0 && n > 1 {
 			invite, err := s.command(ctx, "invite").Output()
 			if err != nil {

@@ -26,7 +26,7 @@ func (w *world) knock(p, peer *process, greeting *proto.Greeting) *proto.Error {
 	if refusal != nil {
 		explained := &proto.Greeting{Runtime: p.name, Key: p.signer.Key(), Access: p.node.Access().Credentials(greeting)}
 		peer.node.Access().TurnedAway(explained, refusal)
-		w.count(branch("a runtime is refused as "+refusal.Code), true)
+		w.count(rareBranch("a runtime is refused as "+refusal.Code), true)
 		w.give(peer, nil)
 	}
 	if greeting.Access != nil {

@@ -32,7 +32,7 @@ func TestRestrictedSeeds(t *testing.T) {
 		}
 		return failed < *failures
 	})
-	for _, wanted := range []branch{
+	for _, wanted := range []rareBranch{
 		"a runtime is expelled", "two admins expel each other", "a member admits for another's invite", "a runtime is refused as expelled",
 		"a runtime is refused as invite_expired", "a runtime is refused as invite_used_up", "a runtime is refused as invite_revoked",
 	} {
