@@ -13,18 +13,6 @@ const (
 	MaxInviteLife       = 10 * DefaultCIInviteLife
 )
 
-// The subjects of a restricted mesh.
-const (
-	SubjectRestrict     = "mesh.restrict"
-	SubjectInvite       = "mesh.invite"
-	SubjectInvites      = "mesh.invites"
-	SubjectInviteRevoke = "mesh.invite.revoke"
-	SubjectExpel        = "mesh.expel"
-	SubjectAdminAdd     = "mesh.admin.add"
-	SubjectAdminRemove  = "mesh.admin.remove"
-	SubjectAdminRecover = "mesh.admin.recover"
-)
-
 // Codes that refuse a runtime a link in a restricted mesh. Its own sidecar then refuses
 // requests with the same code.
 const (

@@ -187,6 +187,7 @@ func FuzzFrame(f *testing.F) {
 func FuzzInvite(f *testing.F) {
 	f.Add([]byte(sampleInvite().Token()))
 	f.Add(Marshal(sampleInvite()))
+	f.Add(Marshal(&Invite{Secret: sampleSecret, Inviter: "laptop", Seed: make([]byte, 32), Certificates: [][]byte{{1}, {2}}}))
 	f.Add(slices.Repeat([]byte("a "), maxInviteBytes/2))
 	for _, data := range amplifiers(6000, smallest, "\xa1a") {
 		f.Add(data)

@@ -36,6 +36,18 @@ const (
 	SubjectVotersForce  = "mesh.voters.force"
 )
 
+// Those of a restricted mesh.
+const (
+	SubjectRestrict     = "mesh.restrict"
+	SubjectInvite       = "mesh.invite"
+	SubjectInvites      = "mesh.invites"
+	SubjectInviteRevoke = "mesh.invite.revoke"
+	SubjectExpel        = "mesh.expel"
+	SubjectAdminAdd     = "mesh.admin.add"
+	SubjectAdminRemove  = "mesh.admin.remove"
+	SubjectAdminRecover = "mesh.admin.recover"
+)
+
 // The subjects that a sidecar publishes on begin with these.
 const (
 	// WatchPrefix is followed by a [Kind]. The body is a [LogEvent].

@@ -70,7 +70,7 @@ func TestEveryOperationIsAnEndpoint(t *testing.T) {
 		t.Fatalf("ping: %+v", ping)
 	}
 	info := parse[micro.Info](t, r.request("$SRV.INFO.meshd."+ping.ID, "").Data)
-	if len(info.Endpoints) != 32 {
+	if len(info.Endpoints) != 40 {
 		t.Fatalf("%d endpoints", len(info.Endpoints))
 	}
 	if got := info.Endpoints[0].Metadata["request"]; got != "session, paths, mode?, ttl?, wait?, require?, note?, request_id?, worktree?, slots?" {

@@ -120,6 +120,7 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 	}
 	if shutOut := n.access.Advance(); shutOut != nil {
 		n.grants.RefuseWaiters(shutOut)
+		n.pools.Dismiss("", shutOut)
 	}
 	// The journal and the beats each learn the highest stamp that the other has seen.
 	n.journal.Observe(n.tracker.Observe(n.journal.Observe(0)))

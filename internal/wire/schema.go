@@ -54,6 +54,10 @@ func fieldHelp(name string) string {
 		"voters":     "The names of the runtimes that are to vote. Each runs with --voter.",
 		"protect":    "The paths that can only be claimed as locks. If it is left out they stay as they are.",
 		"lost":       "The names of the voters that are gone for good.",
+		"expires":    "How long the invite lasts. The default is a day, or for CI a year.",
+		"uses":       "How many runtimes the invite admits. The default is any number.",
+		"ci":         "Admit only ephemeral runtimes that cannot vote, invite, forget, expel or break.",
+		"invite":     "An invite's id.",
 		"all":        "Release every claim of your session.",
 	}[name]
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -61,6 +62,8 @@ type restriction struct {
 	// admitted holds the runtimes that each invite let in, and uninvited those that nothing may.
 	admitted  map[string]map[string]bool
 	uninvited map[*host]bool
+	// cut is set once an admin was asked to end anything.
+	cut bool
 }
 
 type expulsion struct{ by, of string }
@@ -111,8 +114,29 @@ func (r *restriction) play() {
 }
 
 func (r *restriction) demand(h *host, req proto.Request) {
-	if h.process != nil {
-		r.ask(h.process, req, ignore)
+	if h.process == nil {
+		return
+	}
+	switch req := req.(type) {
+	case *proto.ExpelRequest:
+		r.cut = true
+		r.mayBeOut(req.Runtime)
+	case *proto.InviteRevokeRequest, *proto.AdminRemoveRequest:
+		r.cut = true
+	}
+	r.doubtNewcomers()
+	r.ask(h.process, req, ignore)
+}
+
+// mayBeOut tells the checks of claims that a runtime may be taken for forgotten, whatever it writes.
+func (r *restriction) mayBeOut(name string) { r.ledger.forget(name, proto.Mark{Epoch: math.MaxUint64}) }
+
+// doubtNewcomers does so for those whose admission a cut may not keep.
+func (r *restriction) doubtNewcomers() {
+	for _, h := range r.hosts {
+		if _, newcomer := r.uninvited[h]; newcomer && r.cut {
+			r.mayBeOut(h.name)
+		}
 	}
 }
 
@@ -165,10 +189,13 @@ func (r *restriction) arrive() {
 	if err != nil {
 		r.fail(onlyInvited, "invite %s is not accepted: %v", issued.Invite.ID, err)
 	}
-	h.disk.access, h.ephemeral, r.uninvited[h] = prepared.Access, true, !r.wall(h).Time().Before(issued.Invite.Expires)
+	h.disk.access, h.ephemeral = prepared.Access, true
+	// A member goes by its own clock.
+	r.uninvited[h] = !slices.ContainsFunc(r.hosts, func(door *host) bool { return r.wall(door).Time().Before(issued.Invite.Expires) })
 	for range 2 {
 		r.connect(h, pick(r.world, doors...))
 	}
+	r.doubtNewcomers()
 	r.start(h)
 }
 

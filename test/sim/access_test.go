@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-var restrictedSeeds = flag.Uint64("restricted", 100, "how many of the seeds to run in a restricted mesh")
+var restrictedSeeds = flag.Uint64("restricted", 300, "how many of the seeds to run in a restricted mesh")
 
 func TestRestrictedSeeds(t *testing.T) {
 	defer func(count uint64) { *seedCount = count }(*seedCount)
@@ -36,7 +36,7 @@ func TestRestrictedSeeds(t *testing.T) {
 		"a runtime is expelled", "two admins expel each other", "a member admits for another's invite", "a runtime is refused as expelled",
 		"a runtime is refused as invite_expired", "a runtime is refused as invite_used_up", "a runtime is refused as invite_revoked",
 	} {
-		if t.Logf("%8d  %s", reached[wanted], wanted); reached[wanted] == 0 && *seedCount >= 100 && failed == 0 {
+		if t.Logf("%8d  %s", reached[wanted], wanted); reached[wanted] == 0 && *seedCount >= 300 && failed == 0 {
 			t.Errorf("no seed reached %q", wanted)
 		}
 	}
