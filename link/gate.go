@@ -39,11 +39,11 @@ func (c *carrier) statement(request requestID, greeting proto.Greeting) *stateme
 }
 
 // greet returns our registration or accepting reply, and in a restricted mesh our half of the exchange.
-func (c *carrier) greet(kind messageKind, request requestID) (m message, exchange *ecdh.PrivateKey) {
+func (c *carrier) greet(kind messageKind, request requestID, to *proto.Key) (m message, exchange *ecdh.PrivateKey) {
 	s := c.statement(request, c.m.cfg.Handler.Greeting())
 	if s.Greeting.Access != nil {
 		exchange = newExchange()
-		s.Exchange = exchange.PublicKey().Bytes()
+		s.Exchange, s.For = exchange.PublicKey().Bytes(), to
 	}
 	return s.sign(kind, c.m.cfg.Signer), exchange
 }
@@ -54,13 +54,16 @@ func (c *carrier) refuse(p *peer, refused *proto.Error) {
 	if s.Refusal = refusalOf(refused); c.m.cfg.Doorkeeper != nil {
 		s.Greeting.Access = c.m.cfg.Doorkeeper.Explain(&p.said.Greeting)
 	}
+	if s.Greeting.Access != nil {
+		s.For = &p.said.Greeting.Key
+	}
 	c.putStatement(p, s.sign(kindReply, c.m.cfg.Signer))
 }
 
 // register asks p for a link.
 func (c *carrier) register(p *peer, deadline time.Time) {
 	p.pending = &registration{request: newRequestID(), deadline: deadline}
-	p.pending.sent, p.pending.exchange = c.greet(kindRegister, p.pending.request)
+	p.pending.sent, p.pending.exchange = c.greet(kindRegister, p.pending.request, nil)
 	c.putStatement(p, p.pending.sent)
 }
 
@@ -85,7 +88,7 @@ func (c *carrier) answer(p *peer, m message) {
 }
 
 func (c *carrier) accept(p *peer, m message) *proto.Error {
-	reply, exchange := c.greet(kindReply, p.said.Request)
+	reply, exchange := c.greet(kindReply, p.said.Request, &p.said.Greeting.Key)
 	k, refused := keysFor(p.said, exchange, m, reply, false)
 	if refused != nil {
 		return refused
@@ -115,8 +118,13 @@ func keysFor(theirs *statement, exchange *ecdh.PrivateKey, registration, reply m
 // conclude ends the registration that is pending, if m is the reply to it.
 func (c *carrier) conclude(p *peer, m message) {
 	theirs, ok := readStatement(m, c.m.cfg.Signer)
-	if !ok || theirs.Request != p.pending.request || p.pending.keys != nil && (theirs.Refusal == nil || theirs.Greeting.Key != p.said.Greeting.Key) {
+	switch {
+	case !ok || theirs.Request != p.pending.request:
 		return
+	case theirs.Greeting.Access != nil && (theirs.For == nil || *theirs.For != c.m.cfg.Signer.Key()):
+		return
+	case p.pending.keys != nil && (theirs.Refusal == nil || theirs.Greeting.Key != p.said.Greeting.Key):
+		return // We have accepted its registration, so it can only still refuse us.
 	}
 	p.said = theirs
 	switch {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/meshd/meshd/internal/linktest"
 	"github.com/meshd/meshd/link"
 	"github.com/meshd/meshd/proto"
 )
@@ -71,6 +72,17 @@ func TestAReplayedRegistrationMakesNoLinkInARestrictedMesh(t *testing.T) {
 		r.awaitTexts("still here")
 		r.wantUps(1)
 	}
+}
+
+func TestARefusalOfAnotherRuntimeIsNotTakenForOurs(t *testing.T) {
+	peer := linktest.Listen(t, secret, "peer")
+	a := start(t, "a", dialling(peer.Address), restricted)
+	registration := peer.Expect(linktest.Register)
+	peer.Statement.Greeting.Access, peer.Statement.For = new(proto.Credentials), &proto.Key{1}
+	peer.Reject(registration, proto.Expelled, "the other is out")
+	peer.Statement.For = &registration.Statement.Greeting.Key
+	peer.Reject(registration, proto.NameTaken, "this is ours")
+	a.awaitRow(proto.LinkRejected, proto.NameTaken)
 }
 
 func TestAnEndWithKeysDoesNotLinkWithOneWithout(t *testing.T) {

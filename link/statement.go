@@ -26,6 +26,9 @@ type statement struct {
 	KnowsGroups bool `msgpack:"kg,omitempty"`
 	// Exchange is its X25519 key for this link, in a restricted mesh.
 	Exchange []byte `msgpack:"ex,omitempty"`
+	// For is set in a reply with credentials, and is the key of the runtime that it answers.
+	// Otherwise another could register under our request's id, and pass its own refusal on to us.
+	For *proto.Key `msgpack:"fo,omitempty"`
 	// Refusal makes a reply a rejection.
 	Refusal *refusal `msgpack:"no,omitempty"`
 }

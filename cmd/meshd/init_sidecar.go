@@ -120,7 +120,7 @@ func (a *app) initSidecar(ctx context.Context, clone *setup.Clone, f *serveFlags
 	case stale:
 		err = a.restartWith(ctx, clone.Data, endpoint, f.given)
 	}
-	if err == nil && clone.NewRuntime && !clone.Done && f.cfg.Join == nil {
+	if err == nil && clone.NewRuntime && !clone.Done && f.cfg.Join == nil && !f.cfg.Ephemeral {
 		err = a.restrictNewMesh(ctx)
 	}
 	if err == nil {

@@ -28,6 +28,13 @@ type Prepared struct {
 	Ignored bool
 }
 
+// Alone returns what a runtime stores that begins a restricted mesh by itself.
+func Alone(s Start) proto.Access {
+	first := sign(terms{Kind: charter, Under: anchor(s.Mesh), At: s.Now, Name: s.Name, Key: s.Signer.Key(), Count: 1}, s.Signer)
+	own := sign(terms{Kind: admission, Under: idOf(first), At: s.Now, Name: s.Name, Key: s.Signer.Key()}, s.Signer)
+	return proto.Access{Certificates: [][]byte{first, own}, Since: s.Now}
+}
+
 // Prepare checks what a runtime has stored, and adds its invite.
 //
 // An invite under another charter moves the runtime to that one, as after `meshd admin recover`.

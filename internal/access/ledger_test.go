@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -237,6 +238,24 @@ func TestTheOrderOfCertificatesDoesNotMatter(t *testing.T) {
 	}
 	if len(outcomes) < 7 {
 		t.Errorf("only these sets of admins were reached: %v", outcomes)
+	}
+}
+
+func TestVersion1CertificatesKeepTheirMeaning(t *testing.T) {
+	data, err := os.ReadFile("testdata/v1/access.msgpack")
+	var saved proto.Access
+	if err == nil {
+		_, err = proto.Unmarshal(data, &saved)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	f := &fixture{ledger: newLedger(testMesh, signerOf("")), t: t}
+	f.add(saved.Certificates...)
+	f.wantMembers("a", "b", "m", "x")
+	f.wantRefused("y", saved.Pass, noon, proto.InviteUsedUp)
+	if got, want := fmt.Sprintf("%v %d %x", f.admins(), len(f.cuts), f.sum), "[a] 3 96086f878060ed3a45e6545939df3a91"; got != want {
+		t.Errorf("the admins, cuts and sum are %s, want %s", got, want)
 	}
 }
 

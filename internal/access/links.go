@@ -1,6 +1,7 @@
 package access
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"time"
@@ -129,6 +130,9 @@ func (k *Keeper) Receive(id proto.LinkID, f *proto.Frame) *proto.Frame {
 		}
 	}
 	for _, raw := range note.Passes[:min(len(note.Passes), 2*proto.MaxMembers)] {
+		if slices.ContainsFunc(k.passes.held, func(h *heldPass) bool { return bytes.Equal(h.raw, raw) }) {
+			continue // Every neighbour passes it on, and checking a signature takes time.
+		}
 		if p, err := k.ledger.readPass(raw); err == nil && p.Key != k.peers.Key {
 			if status, _ := k.ledger.judge(p.Name, p.Key, p, k.now().Wall); status == job || status == applicant {
 				k.hold(p, l)

@@ -49,6 +49,7 @@ type Statement struct {
 	MinVersion int            `msgpack:"lo"`
 	MaxVersion int            `msgpack:"hi"`
 	Greeting   proto.Greeting `msgpack:"gr"`
+	For        *proto.Key     `msgpack:"fo,omitempty"`
 	Refusal    *Refusal       `msgpack:"no,omitempty"`
 }
 

@@ -15,7 +15,7 @@ import (
 type entrance struct {
 	// announced is the event to be confirmed.
 	announced proto.Stamp
-	// NeverLinked is set for an ephemeral runtime until its first link.
+	// NeverLinked is set for an ephemeral runtime, or one that has yet to be admitted, until its first link.
 	NeverLinked bool
 	// LinkBy is until when, after a start, a claim waits for the first link.
 	LinkBy time.Duration
@@ -88,6 +88,8 @@ func (rs *Rounds) Enter() {
 func (rs *Rounds) WhyNotJoined() proto.Finding {
 	self := rs.Peers.Self
 	switch alone, cutOff := rs.Peers.Alone(), rs.WhyCutOff(); {
+	case rs.NeverLinked && !rs.Ephemeral:
+		return doctor.NotJoined.On(self, "no member has yet let this runtime into the mesh")
 	case rs.NeverLinked && alone:
 		return doctor.NotInvited.On(self, "this runtime is ephemeral, was given no invite, and has never linked")
 	case rs.NeverLinked:

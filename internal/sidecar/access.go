@@ -13,32 +13,57 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// loadAccess gives the core the stored certificates and those of the invite. The invite's key
-// signs our pass here, and is not kept.
-func (s *Sidecar) loadAccess(cfg *node.Config) error {
-	start := access.Start{Mesh: cfg.Mesh, Name: cfg.Name, Signer: cfg.Signer, Now: s.clock.now().Wall}
-	if invite := s.cfg.Join; invite != nil && len(invite.Certificates) > 0 {
-		start.Invite, start.InviteKey = invite.Certificates, proto.NewSigner([32]byte(invite.Seed))
-	}
-	saved, err := datadir.ReadAccess(s.dir.Path())
-	if err != nil && (start.Invite == nil || !errors.Is(err, datadir.ErrAccessLost)) {
-		return err
+// prepareAccess returns the stored certificates with those of the invite, if there is one. The
+// invite's key signs our pass here, and is not kept.
+func prepareAccess(cfg *Config, id datadir.Identity, saved proto.Access, now proto.Micros) (access.Prepared, error) {
+	start := access.Start{Mesh: id.Secret.Mesh(), Name: id.Name, Signer: proto.NewSigner(id.Seed), Now: now}
+	if cfg.joinsRestricted() {
+		start.Invite, start.InviteKey = cfg.Join.Certificates, proto.NewSigner([32]byte(cfg.Join.Seed))
 	}
 	prepared, err := access.Prepare(saved, start)
-	switch {
-	case err != nil:
+	if err == nil && prepared.CI && !cfg.Ephemeral {
+		err = proto.Errorf(proto.NotPermitted, "the invite is for CI, and admits only ephemeral runtimes; start with `meshd serve --ephemeral`, or get an invite without --ci")
+	}
+	return prepared, err
+}
+
+func (c *Config) joinsRestricted() bool { return c.Join != nil && len(c.Join.Certificates) > 0 }
+
+// checkInvite refuses an invite that is of no use, before the directory is moved into its mesh.
+func checkInvite(cfg *Config, id datadir.Identity) error {
+	id.Secret = cfg.Join.Secret
+	_, err := prepareAccess(cfg, id, proto.Access{}, 0)
+	return err
+}
+
+// loadAccess gives the core its certificates, and stores those that are new.
+func (s *Sidecar) loadAccess(cfg *node.Config) error {
+	saved, err := datadir.ReadAccess(s.dir.Path())
+	if err != nil && (!s.cfg.joinsRestricted() || !errors.Is(err, datadir.ErrAccessLost)) {
 		return err
-	case prepared.CI && !s.cfg.Ephemeral:
-		return proto.Errorf(proto.NotPermitted, "the invite is for CI, and admits only ephemeral runtimes; start with `meshd serve --ephemeral`, or get an invite without --ci")
-	case prepared.Ignored:
+	}
+	prepared, err := prepareAccess(&s.cfg, s.identity, saved, s.clock.now().Wall)
+	if err != nil {
+		return err
+	}
+	if prepared.Ignored {
 		s.log.Warn().Msg("the invite is ignored, since it is from before this runtime took the charter that it follows now")
 	}
-	// Whoever may yet be turned away grants nothing before a member has let it in.
-	cfg.Access, cfg.Unjoined = prepared.Access, cfg.Unjoined || len(prepared.Certificates) > 0 && !prepared.Member && !s.identity.Linked
+	// Whoever may yet be turned away grants nothing before a member has let it in. A job waits for that anyway.
+	cfg.Access, cfg.Unjoined = prepared.Access, cfg.Unjoined || len(prepared.Certificates) > 0 && !prepared.Member && !prepared.CI
 	if reflect.DeepEqual(saved, prepared.Access) {
 		return nil
 	}
 	return s.dir.SaveAccess(prepared.Access)
+}
+
+// keepAdmin gives a new key the restricted mesh that its runtime began, if nobody else has joined that.
+func keepAdmin(dir *datadir.Dir, id datadir.Identity, now proto.Micros) error {
+	saved, err := datadir.ReadAccess(dir.Path())
+	if id.Linked || id.Inviter != "" || err == nil && len(saved.Certificates) == 0 {
+		return nil
+	}
+	return dir.SaveAccess(access.Alone(access.Start{Mesh: id.Secret.Mesh(), Name: id.Name, Signer: proto.NewSigner(id.Seed), Now: now}))
 }
 
 // issue adds to a request for an invite what the core does not have.

@@ -38,6 +38,9 @@ func loadIdentity(dir *datadir.Dir, cfg *Config) (datadir.Identity, error) {
 		case invite.Inviter == id.Name:
 			return id, proto.Errorf(proto.NameTaken, "the inviter is called %s too; start with another --name", id.Name)
 		}
+		if err := checkInvite(cfg, id); err != nil {
+			return id, err
+		}
 		id.Secret, id.Inviter = invite.Secret, invite.Inviter
 	}
 	if id == stored {

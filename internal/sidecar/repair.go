@@ -120,6 +120,9 @@ func (r *Repair) Apply() error {
 	} else {
 		err = r.journal.Apply(r.firstEntries())
 	}
+	if err == nil && r.NewName != "" {
+		err = keepAdmin(r.dir, r.identity, r.clock.now().Wall)
+	}
 	if err != nil {
 		return err
 	}
