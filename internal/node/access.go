@@ -23,6 +23,13 @@ func (n *Node) startAccess() {
 	}
 }
 
+// takeVoid acts on a void in a runtime's journal. Like a break, it counts only from a member.
+func (n *Node) takeVoid(runtime string, v *proto.Void) {
+	if runtime == n.config.Name || n.access.Member(runtime) {
+		n.grants.Voids.Folded(v)
+	}
+}
+
 // dispatchAccess answers a request about access, and refuses any that this runtime may not make.
 // It reports whether it did either.
 func (n *Node) dispatchAccess(call *answer.Call, body proto.Request) (bool, *proto.Error) {

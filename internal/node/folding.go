@@ -111,7 +111,7 @@ func (n *Node) replaceReplica(runtime string, state *fold.State) {
 		}
 	}
 	n.post.Replaced(runtime, old)
-	n.applyForgetting(state)
+	n.applyForgetting(runtime, state)
 }
 
 // revives reports whether a checkpoint holds a claim whose release is folded
@@ -129,7 +129,7 @@ func (n *Node) revives(checkpoint []*proto.Sealed) bool {
 func (n *Node) react(runtime string, change fold.Change) {
 	n.post.Folded(runtime, change)
 	if e := change.Event; e.Kind == proto.ClaimVoided && e.Void != nil {
-		n.grants.Voids.Folded(e.Void)
+		n.takeVoid(runtime, e.Void)
 	}
 	if change.Event.Kind == proto.RuntimeAdmitted {
 		n.access.Logged(change.Event)

@@ -50,12 +50,12 @@ func (n *Node) forget(call *answer.Call, req *proto.ForgetRequest) *proto.Error 
 
 // applyForgetting tells the roster of the runtimes that a state lists as forgotten, and
 // the grants of their claims that it lists as void.
-func (n *Node) applyForgetting(state *fold.State) {
+func (n *Node) applyForgetting(runtime string, state *fold.State) {
 	for record := range state.Forgotten() {
 		n.tracker.Depart(record.Runtime, proto.Departure{Mark: record.Mark, Forgotten: true})
 	}
 	for v := range state.Voids() {
-		n.grants.Voids.Folded(v)
+		n.takeVoid(runtime, v)
 	}
 }
 

@@ -122,7 +122,7 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 	n.pools.Start()
 	n.grants.Offers.Restore()
 	n.post.Replaced(n.config.Name, fold.NewState())
-	n.applyForgetting(n.journal.Stored)
+	n.applyForgetting(n.config.Name, n.journal.Stored)
 	for _, name := range names {
 		n.replaceReplica(name, l.replicas[name].builder.State())
 		n.applyLeaving(name)
