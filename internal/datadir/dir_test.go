@@ -135,7 +135,7 @@ func TestACommandsProbeDoesNotFailAStart(t *testing.T) {
 }
 
 func TestAnUnknownFormatIsRefused(t *testing.T) {
-	for format, want := range map[string]error{"3\n": proto.ErrNewerFormat, "": ErrDamaged, "one": ErrDamaged} {
+	for format, want := range map[string]error{"4\n": proto.ErrNewerFormat, "": ErrDamaged, "one": ErrDamaged} {
 		path := t.TempDir()
 		check(t, WriteFile(filepath.Join(path, formatFile), []byte(format)))
 		for range 2 { // The first refusal must not keep the lock.
