@@ -87,6 +87,7 @@ func runRestricted(seed uint64, detail verbosity) runResult {
 
 func (r *restriction) play() {
 	r.requests = []func(*trial, *process){(*trial).claim, (*trial).claim, (*trial).renew, (*trial).release}
+	r.faults = []func(*trial, *host){(*trial).partition} // A hand-over brings one on.
 	shape := r.rand.IntN(shapes)
 	for range 2 + r.rand.IntN(3) {
 		r.join(shape, false)
