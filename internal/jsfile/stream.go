@@ -124,7 +124,10 @@ func (f Stream) SyncBlocks(from int) (int, error) {
 // SyncAll makes the whole stream durable, and returns its newest block's number.
 func (f Stream) SyncAll() (int, error) {
 	newest, err := f.SyncBlocks(0)
+	// A server without streams removes the two directories above this one, and syncs nothing when it makes them anew.
+	streams := filepath.Dir(f.Dir)
+	account := filepath.Dir(streams)
 	return newest, errors.Join(err,
 		datadir.SyncFile(filepath.Join(f.Dir, "meta.inf")), datadir.SyncFile(filepath.Join(f.Dir, "meta.sum")),
-		datadir.SyncDir(f.Dir), datadir.SyncDir(filepath.Dir(f.Dir)))
+		datadir.SyncDir(f.Dir), datadir.SyncDir(streams), datadir.SyncDir(account), datadir.SyncDir(filepath.Dir(account)))
 }
