@@ -81,7 +81,7 @@ func (s *Store) append(ctx context.Context, st *stream, entries []*proto.Sealed)
 	// A server that stops within a batch may keep any part of it, which in the own
 	// journal could not be told from a hole.
 	batched := len(missing) > batchAbove && !s.isOwn(st)
-	if err := s.publish(ctx, st, missing, batched); err != nil {
+	if err := s.publishUnacked(ctx, st, missing, batched); err != nil {
 		// A batch shows in the stream even if its sync failed. And a stream that
 		// fails twice has met a disk error, which the server never forgets.
 		if batched || state == mayHaveMore {

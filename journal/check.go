@@ -142,7 +142,7 @@ func (c *Checked) mendReplica(runtime string, before state) error {
 		return nil
 	}
 	found, err := c.cfg.scan(runtime, func(e *proto.Sealed) bool { return e.Mesh == c.cfg.Mesh })
-	if err != nil || found.head() == nil || found.stranded() != nil {
+	if err != nil || found.head() == nil || found.stranded() != nil && !tornBatch(found) {
 		if err := c.cfg.noteLostReplica(before); err != nil {
 			return err
 		}
@@ -156,7 +156,10 @@ func (c *Checked) mendReplica(runtime string, before state) error {
 		found.dropHalfCheckpoint()
 	}
 	if intact, err := files.MetaIntact(); intact && err == nil {
-		return c.adoptScan(found)
+		if err := c.adoptScan(found); err != nil {
+			return err
+		}
+		return datadir.RemoveSynced(unackedPath(files))
 	}
 	c.cfg.Log.Warn().Str("stream", streamName(runtime)).Msg("rebuilding a replica whose meta file is unreadable")
 	staged = &stage{entries: found.verified()}
