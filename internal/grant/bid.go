@@ -381,9 +381,6 @@ func (g *Grants) wakeBehind(blocker *claims.Claim) {
 	bids := g.queue.parked[blocker]
 	delete(g.queue.parked, blocker)
 	for _, b := range bids {
-		if blocker.Offer != nil {
-			b.leased = 0 // Only a fresh round is sure to show the recipient's claim.
-		}
 		g.wake(b)
 	}
 }

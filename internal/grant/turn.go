@@ -38,6 +38,14 @@ func (g *Grants) outlasts(c *claims.Claim, b *bid) bool {
 	return c.Leased()+c.TTL+proto.WaitingTTL >= g.clock.Mono+b.ttl
 }
 
+// ForgetRounds makes every waiter take a fresh round. It is for when another runtime may have handed
+// a claim over: the recipient goes ahead even of waiters that it has confirmed, and its entries may not be here yet.
+func (as *Acceptances) ForgetRounds() {
+	for _, b := range as.grants.queue.bids {
+		b.leased = min(b.leased, b.tried)
+	}
+}
+
 // keepsRound reports whether the round of a bid's latest lease can decide it.
 func (g *Grants) keepsRound(b *bid) bool {
 	c := b.claim

@@ -95,6 +95,9 @@ func (n *Node) extendReplica(runtime string, entries []*proto.Sealed) {
 			n.grants.ForeignChanged(n.grants.Table.Folded(runtime, change.Claim.ID, state, change.Event.TTL > 0, n.clock.Now))
 			n.grants.Acceptances.Released(change.Claim)
 		}
+		if change.Event.Reason == proto.ReasonHandedOver {
+			n.grants.Acceptances.ForgetRounds()
+		}
 		n.react(runtime, change)
 	}
 }
@@ -105,6 +108,7 @@ func (n *Node) replaceReplica(runtime string, state *fold.State) {
 	n.replicas[runtime] = state
 	n.journal.Observe(state.Header().Stamp)
 	n.voters.Folded(runtime, state.Header())
+	n.grants.Acceptances.ForgetRounds()
 	for _, from := range []*fold.State{old, state} {
 		for record := range from.Claims("") {
 			n.grants.ForeignChanged(n.grants.Table.Folded(runtime, record.ID, state, true, n.clock.Now))
