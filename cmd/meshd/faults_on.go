@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/meshd/meshd/internal/sidecar"
+	"github.com/meshd/meshd/proto"
 )
 
 // faults lets a test shift the wall clock by MESHD_FAULT_CLOCK, and fail a step
@@ -25,6 +26,24 @@ func faults() (f sidecar.Faults) {
 			}
 			return nil
 		}
+		f.BeforeOwnStore = holdBackEarlyGrant(dir)
 	}
 	return f
+}
+
+// holdBackEarlyGrant never stores the claim_held of an early grant to a session, if dir
+// has the file "hold.SESSION". It renames that file to "held.SESSION" when it gets there.
+func holdBackEarlyGrant(dir string) func([]*proto.Sealed) {
+	var last proto.Event
+	return func(entries []*proto.Sealed) {
+		for _, entry := range entries {
+			for _, e := range entry.Events {
+				early := last.Early && e.Kind == proto.ClaimHeld && e.ID == last.ID && e.Stamp == last.Stamp+1
+				if early && os.Rename(filepath.Join(dir, "hold."+e.Session), filepath.Join(dir, "held."+e.Session)) == nil {
+					select {}
+				}
+				last = *e
+			}
+		}
+	}
 }

@@ -63,6 +63,8 @@ type Faults struct {
 	ClockOffset time.Duration
 	// Write is [journal.Config.Fault].
 	Write func(op, runtime string) error
+	// BeforeOwnStore is called with the entries of each write to the own journal, and may hold it back.
+	BeforeOwnStore func([]*proto.Sealed)
 }
 
 func (c *Config) setDefaults() {

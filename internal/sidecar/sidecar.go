@@ -176,7 +176,7 @@ func (s *Sidecar) startCore(ctx context.Context) error {
 	}
 
 	s.stores = &stores{
-		background: &s.background, self: s.Name(), dir: s.dir, journals: store, metrics: s.metrics,
+		background: &s.background, self: s.Name(), dir: s.dir, journals: store, metrics: s.metrics, faults: s.cfg.Faults,
 		idleWriters: make(chan node.Store), peerReads: make(chan struct{}, maxReads), saveNow: make(chan struct{}, 1), trimNow: make(chan struct{}, 1),
 	}
 	s.publisher = &publisher{background: &s.background, broker: s.broker, conn: s.local, unpublished: make(chan []*proto.Sealed, maxUnpublished)}

@@ -25,6 +25,7 @@ type stores struct {
 	dir      *datadir.Dir
 	journals *journal.Store
 	metrics  *api.Metrics
+	faults   Faults
 
 	// idleWriters hands a store to a goroutine that has finished one.
 	idleWriters chan node.Store
@@ -92,6 +93,9 @@ func (s *stores) write(store node.Store) (err error) {
 	}
 	if err := s.saveAccess(); err != nil {
 		return err
+	}
+	if hold := s.faults.BeforeOwnStore; hold != nil && store.Runtime == s.self {
+		hold(store.Entries)
 	}
 	ctx, began := context.WithoutCancel(s.ctx), time.Now()
 	switch store.Op {

@@ -72,6 +72,8 @@ func (w *worker) oneIn(n int) bool { return w.random.IntN(n) == 0 }
 
 // ask returns a reply, or a refusal, or neither.
 func (w *worker) ask(req proto.Request) (proto.Reply, *proto.Error) {
+	w.history.quiet.RLock()
+	defer w.history.quiet.RUnlock()
 	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 	defer cancel()
 	reply, err := w.sidecar.Client().Do(ctx, req)

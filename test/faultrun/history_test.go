@@ -89,6 +89,9 @@ type history struct {
 	// surprises are answers that no fault explains.
 	surprises []error
 	counts    map[string]int
+
+	// quiet is shared by the requests under way, and taken to hold all others back.
+	quiet sync.RWMutex
 }
 
 func (h *history) record(change func()) {

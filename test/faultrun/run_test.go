@@ -36,6 +36,7 @@ var least = map[string]int{
 	"linked: acquire": 100, "linked: renew": 20, "linked: acquire, unseen by some": 5,
 	"messages: accepted":      100,
 	"refused: claim_conflict": 20, "refused: not_active": 5, "refused: not_held": 1,
+	killedAfterAnswer: 1,
 }
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -121,6 +122,9 @@ func together(functions []func()) {
 func (r *run) inflictFaults() {
 	s := schedule{random: rand.New(rand.NewPCG(*seed, 0)), sidecars: r.mesh.Sidecars, faults: r.faults}
 	for time.Since(r.began) < *length || r.lacking() != nil && s.episodes < mostEpisodesForLeast {
+		if s.episodes%episodesPerEarlyKill == 0 {
+			r.killAfterAnswer(s.sidecars[s.random.IntN(len(s.sidecars))])
+		}
 		r.inflict(s.next())
 		for range locksBetweenFaults {
 			before := r.history.counted("lock: acquire")
