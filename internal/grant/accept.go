@@ -2,6 +2,7 @@ package grant
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -75,7 +76,11 @@ func (as *Acceptances) open(a asker, req *proto.AcceptRequest) *proto.Error {
 		return errUnaccepted(proto.MemberAway, runtime+" is away, and only it can let go of the claim", "accept again when `meshd status` shows it as linked")
 	}
 	want := g.Table.Get(runtime, offered.ID).Want().For(self)
-	lock, err := g.locks.wanted(want, req.Require)
+	require := req.Require
+	if offered.Offer.Require == proto.RequireMajority {
+		require = proto.RequireMajority
+	}
+	lock, err := g.locks.wanted(want, require)
 	if err != nil {
 		return err
 	}
@@ -199,16 +204,34 @@ func (as *Acceptances) confirm(b *bid, offered *claims.Claim) *proto.Error {
 	overdue := g.ignoring(o, g.clock.Now)
 	ignored := func(other *claims.Claim) bool { return other == offered || overdue(other) }
 	in, late := g.obstacle(b, ignored, &o), b.acceptance.over(proto.Now{Wall: g.clock.Wall.Add(half), Mono: g.clock.Mono + half})
+	unaware, searched := as.unawareWaiter(c, o, ignored)
 	switch giver := b.acceptance.giver; {
 	case in != nil && (late || in.blocker != nil && in.blocker.Held()):
 		return g.refusal(b, in, ignored)
+	case !searched:
+		return errTooCostly("claim", offerStands)
+	case late && unaware != nil:
+		return errUnaccepted(proto.MemberAway, fmt.Sprintf("%s waits for the paths and may have been granted them, and its runtime does not answer", owner(unaware)),
+			"accept again when `meshd status` shows it as linked, or once its claim has lapsed at "+unaware.Expires().Time().Format(timeFormat))
 	case late:
 		return errUnaccepted(proto.MemberAway, giver+" did not answer in time, and only it can let go of the claim", "see `meshd doctor`, and accept again")
-	case in == nil && (giver == g.peers.Self || slices.Contains(o.Seen, giver)):
+	case in == nil && unaware == nil && (giver == g.peers.Self || slices.Contains(o.Seen, giver)):
 		g.emit(c, &proto.Event{Kind: proto.ClaimAccepted, UnseenBy: o.Unseen})
 		g.Offers.noticeAcceptance(c, 0)
 	}
 	return nil
+}
+
+// unawareWaiter returns a waiter that c would go ahead of, and whose runtime has not confirmed c.
+// We may have confirmed that waiter before we wrote c, and it can be granted on our word.
+func (as *Acceptances) unawareWaiter(c *claims.Claim, o round.Outcome, ignored func(*claims.Claim) bool) (waiter *claims.Claim, searched bool) {
+	g := as.grants
+	verdict := g.Table.Bounded(g.clock.Now, func() {
+		waiter = first(g.Table.Blockers(c.Want(), claims.EndOfQueue, func(other *claims.Claim) bool {
+			return ignored(other) || !slices.Contains(o.Unseen, other.Runtime)
+		}))
+	})
+	return waiter, waiter != nil || verdict == claims.Done
 }
 
 func (a *acceptance) over(now proto.Now) bool {

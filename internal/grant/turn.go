@@ -10,6 +10,7 @@ import (
 
 // A waiter needs no fresh round when its turn comes, if its full lease is written and young.
 // Whoever confirmed that lease queues behind it, and all that they did earlier is folded.
+// A claim that takes another over goes ahead of it only once the waiter's runtime has confirmed that.
 
 // fullLeaseFor is how long a waiter behind a claim of this runtime may keep a long lease.
 const fullLeaseFor = time.Second
