@@ -25,6 +25,14 @@ func SlotOf(paths []string) int {
 	return int(slot)
 }
 
+// TicketName is what a ticket claims, below a name that has slots.
+const TicketName = "#queue"
+
+// IsTicket reports whether a claim has the path and the mode of a place in the queue for a slot.
+func IsTicket(paths []string, mode Mode) bool {
+	return mode == Advisory && len(paths) == 1 && path.Base(paths[0]) == TicketName
+}
+
 func (r *ClaimRequest) checkSlots() *Error {
 	switch {
 	case r.Slots == 0:

@@ -51,7 +51,13 @@ func holding(c *proto.Claim) string {
 	if c.Note != "" {
 		note = fmt.Sprintf(` ("%s")`, c.Note)
 	}
-	return safe(fmt.Sprintf("%s %s %s%s; claim %s expires %s", c.Owner(), verb, few(c.Paths), note, c.ID, relative(c.ExpiresAt)))
+	fate := ""
+	if c.BrokenBy != "" {
+		fate = ", and was broken by " + c.BrokenBy
+	} else if c.OfferedTo != "" {
+		fate = ", and is offered to " + c.OfferedTo
+	}
+	return safe(fmt.Sprintf("%s %s %s%s; claim %s expires %s%s", c.Owner(), verb, few(c.Paths), note, c.ID, relative(c.ExpiresAt), fate))
 }
 
 // nobodyToAsk says in one safe line why a departed holder gets no message.

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -76,8 +77,23 @@ func addRequireFlag(cmd *cobra.Command, require *proto.Require) {
 		proto.RequireLocal, proto.RequireLinked, proto.RequireAll, proto.RequireMajority)
 }
 
+// slotsFlag refuses zero, which a request reads as a claim of the whole name.
+type slotsFlag struct{ slots *int }
+
+func (f slotsFlag) Set(text string) error {
+	n, err := strconv.Atoi(strings.TrimSpace(text))
+	if err != nil || n < 1 || n > proto.MaxSlots {
+		return fmt.Errorf("give the number of holders that the name may have, from 1 to %d", proto.MaxSlots)
+	}
+	*f.slots = n
+	return nil
+}
+
+func (f slotsFlag) String() string { return strconv.Itoa(*f.slots) }
+func (slotsFlag) Type() string     { return "N" }
+
 func addSlotsFlag(cmd *cobra.Command, slots *int) {
-	cmd.Flags().IntVar(slots, "slots", 0, "take one of `N` slots of a single name, so that it has at most N holders")
+	cmd.Flags().Var(slotsFlag{slots}, "slots", "take one of `N` slots of a single name, so that it has at most N holders")
 }
 
 func addDeliveryFlag(cmd *cobra.Command, delivery *proto.Delivery) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -51,11 +52,11 @@ func whyCommand(a *app) *cobra.Command {
 		Example: "  meshd why src/api/router.go",
 		Args:    needs("one path", 1, 1),
 		RunE: a.withSidecar(func(ctx context.Context, mesh *client.Client, args []string) error {
-			path, err := a.oneScope(args[0])
+			scope, err := a.oneScope(args[0])
 			if err != nil {
 				return err
 			}
-			w := &why{Path: path}
+			w := &why{Path: scope}
 			if err := w.readPast(ctx, mesh); err != nil {
 				return err
 			}
@@ -138,6 +139,10 @@ func (w *why) describe() string {
 	var lapsedAt time.Time
 	for _, c := range w.Claims {
 		switch {
+		case proto.IsTicket(c.Paths, c.Mode):
+			if c.State == proto.Held {
+				others = append(others, safe(fmt.Sprintf("%s waits for a slot of %s.", c.Owner(), path.Dir(c.Paths[0]))))
+			}
 		case c.Mode == proto.Advisory:
 			others = append(others, holding(&c)+" (advisory, so it keeps nobody out).")
 		case c.State == proto.Held:
@@ -146,6 +151,12 @@ func (w *why) describe() string {
 			holders = append(holders, holding(&c)+" (contested, so it may be lost).")
 		case c.State == proto.Waiting:
 			others = append(others, safe(fmt.Sprintf("%s waits for %s.", c.Owner(), few(c.Paths))))
+		case c.State == proto.Lapsed && c.Fence != 0 && c.BrokenBy != "" && c.ExpiresAt.After(time.Now()):
+			// A void has cut its lease short, at some time after the grant.
+			if granted := proto.Micros(c.Fence).Time(); granted.After(lapsedAt) {
+				lapsedAt = granted
+			}
+			lapsed = append(lapsed, safe(fmt.Sprintf("%s had %s until %s broke its claim; its runtime has not been told.", c.Owner(), few(c.Paths), c.BrokenBy)))
 		case c.State == proto.Lapsed && c.Fence != 0:
 			if c.ExpiresAt.After(lapsedAt) {
 				lapsedAt = c.ExpiresAt
@@ -189,12 +200,20 @@ func workPaths(row *proto.WorkRow) (paths []string) {
 
 func (a *app) whatToDo(w *why) string {
 	claim := "meshd claim" + a.sameFlags() + " " + safe(guard.Quote(":/"+w.Path))
+	self := proto.Address{Runtime: w.state.Runtime, Session: a.session()}
 	own := slices.ContainsFunc(w.Claims, func(c proto.Claim) bool {
-		return c.Owner() == proto.Address{Runtime: w.state.Runtime, Session: a.session()} && c.State == proto.Held && c.Mode != proto.Advisory
+		return c.Owner() == self && c.State == proto.Held && c.Mode != proto.Advisory
 	})
+	offer := slices.IndexFunc(w.conflicts, func(c proto.Claim) bool { return c.OfferedTo == self.String() })
 	switch {
+	case offer >= 0:
+		return "To take it over:  meshd accept" + a.sameFlags() + " " + safe(w.conflicts[offer].ID) + "\n"
 	case len(w.conflicts) > 0:
 		text, first := "To queue for it:  "+claim+" --wait 10m\n", &w.conflicts[0]
+		if proto.SlotOf(first.Paths) > 0 && path.Dir(first.Paths[0]) == path.Clean(w.Path) {
+			// A claim of the name itself would drain the pool.
+			text = "To queue for one of its N slots:  " + claim + " --slots N --wait 10m\n"
+		}
 		if guard.Departed(w.state, first.Runtime) {
 			return text + "Nobody can be asked: " + nobodyToAsk(first) + ".\n"
 		}

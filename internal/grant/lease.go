@@ -93,8 +93,12 @@ func (g *Grants) end(c *claims.Claim, why ending) {
 	if why.taker != nil {
 		e.HandedTo = why.taker.ID
 	}
+	offer := c.Offer
 	g.emit(c, e)
 	g.Offers.forget(c)
+	if offer != nil && why.reason == proto.ReasonReleased && why.by == "" {
+		g.Offers.tellOfRelease(c, offer.To)
+	}
 	g.wakeBehind(c)
 	if b := g.queue.bids[c]; b != nil {
 		g.move(b, closed)

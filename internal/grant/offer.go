@@ -98,13 +98,22 @@ func (os *Offers) write(c *claims.Claim, req *proto.HandoverRequest) (warning st
 	made := &proto.Offer{To: to, Until: g.clock.Wall.Add(time.Duration(*req.For)), Require: req.Require}
 	g.emit(c, &proto.Event{Kind: proto.ClaimOffered, Offer: made, Note: req.Note})
 	os.watch(c)
-	if g.peers.Get(req.To) != nil && !os.Mail.Opened(to) {
-		return fmt.Sprintf("%s is also a runtime's name; to reach a session there, offer again to %[1]s/SESSION, which `meshd session ls` lists", req.To), nil
+	return os.doubt(req.To, to), nil
+}
+
+// doubt says why the recipient that an address was read as may not be the one that was meant, or is empty.
+func (os *Offers) doubt(typed string, to proto.Address) string {
+	g := os.grants
+	if os.Mail.Opened(to) {
+		return ""
 	}
-	if !os.Mail.Opened(to) {
-		warning = fmt.Sprintf("nobody has opened %s yet, so the offer may go unread; `meshd session ls` lists the sessions, and another offer replaces this one", to)
+	if g.peers.Get(typed) != nil {
+		return fmt.Sprintf("%s is also a runtime's name; to reach a session there, offer again to %[1]s/SESSION, which `meshd session ls` lists", typed)
 	}
-	return warning, nil
+	if namesake := first(g.Table.OfSession(typed, "", "")); namesake != nil && len(g.OfSession(typed)) == 0 && namesake.Runtime != to.Runtime {
+		return fmt.Sprintf("%s alone means a session of this runtime, which nobody has opened; if you meant %s, offer again to that", typed, owner(namesake))
+	}
+	return fmt.Sprintf("nobody has opened %s yet, so the offer may go unread; `meshd session ls` lists the sessions, and another offer replaces this one", to)
 }
 
 func (os *Offers) admit(c *claims.Claim, to proto.Address) *proto.Error {
@@ -183,6 +192,14 @@ func (os *Offers) lapse(c *claims.Claim) {
 	notice := &proto.Notice{Kind: proto.NoticeOfferLapsed, Claim: c.ID, To: c.Offer.To.String()}
 	os.end(c, proto.ReasonExpired)
 	os.grants.Notify(c.Terms.Session, notice, text)
+}
+
+// tellOfRelease tells a giver that its release has ended an offer. A hook or the end of a
+// run releases unasked, and the giver would take the paths for handed over.
+func (os *Offers) tellOfRelease(c *claims.Claim, to proto.Address) {
+	text := fmt.Sprintf("Your claim %s on %s was released before %s had accepted it, so the offer has ended, and the paths go to the queue. "+
+		"To hand them over, claim them with `meshd claim`, offer that claim, and keep it until it is accepted.", c.ID, describePaths(c.Terms.Paths), to)
+	os.grants.Notify(c.Terms.Session, &proto.Notice{Kind: proto.NoticeOfferLapsed, Claim: c.ID, To: to.String()}, text)
 }
 
 // noticeAcceptance takes a claim of any runtime that has changed. If it accepts one of our

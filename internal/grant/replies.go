@@ -78,6 +78,9 @@ func (g *Grants) replyAsItStands(call *answer.Call, record *proto.ClaimRecord, l
 // confirmed that lease and nobody contests it.
 func (g *Grants) claimReply(record *proto.ClaimRecord, unseen []string, until proto.Micros) *proto.ClaimReply {
 	reply := &proto.ClaimReply{Claim: g.Reader().Show(g.peers.Self, record), UnseenBy: append([]string{}, unseen...)}
+	if record.Terms.From != "" {
+		reply.Slot = proto.SlotOf(record.Terms.Paths)
+	}
 	if len(unseen) == 0 && reply.Claim.State == proto.Held && record.Terms.Mode != proto.Advisory && until > g.clock.Wall && !g.peers.Joining {
 		reply.ExclusiveUntil = min(until, record.Expires()).Time()
 	}
@@ -153,6 +156,9 @@ func (g *Grants) errConflict(blockers iter.Seq[*claims.Claim], waited bool) *pro
 	}
 	if len(conflicts) > 1 {
 		message += ", and more claims are in the way"
+	}
+	if c.OfferedTo != "" {
+		message += fmt.Sprintf("; it is offered to %s, who can take it with `meshd accept %s`", c.OfferedTo, c.ID)
 	}
 	next := "queue with wait"
 	if waited {

@@ -51,7 +51,7 @@ func (ps *Pools) release(ticket string) {
 // Claim takes a request for a slot.
 func (ps *Pools) Claim(call *answer.Call, req *proto.ClaimRequest) *proto.Error {
 	given, errName := claims.ParseScope(req.Paths[0])
-	ticket, errTicket := claims.ParseScope(path.Join(given.String(), ticketName))
+	ticket, errTicket := claims.ParseScope(path.Join(given.String(), proto.TicketName))
 	// The slots are below the name, even if it looks like a file's.
 	name, _ := claims.ParseScope(path.Dir(ticket.String()) + "/")
 	if err := cmp.Or(errName, errTicket); err != nil {

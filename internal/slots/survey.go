@@ -1,18 +1,15 @@
 package slots
 
 import (
-	"path"
 	"slices"
 
 	"github.com/meshd/meshd/claims"
 	"github.com/meshd/meshd/proto"
 )
 
-const ticketName = "#queue"
-
 // isTicket leaves out what only has a ticket's path, and would keep a slot for longer than one.
 func isTicket(c *proto.ClaimRecord) bool {
-	return c.Terms.Mode == proto.Advisory && path.Base(c.Terms.Paths[0]) == ticketName && c.Terms.From == "" && c.TTL <= ticketTTL
+	return proto.IsTicket(c.Terms.Paths, c.Terms.Mode) && c.Terms.From == "" && c.TTL <= ticketTTL
 }
 
 // survey is how a pool stands in all the journals that are folded here.

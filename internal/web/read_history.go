@@ -49,7 +49,8 @@ type history struct {
 func (h history) with(page *proto.EventsReply) *history {
 	h.events = slices.Clone(h.events)
 	for _, e := range page.Events {
-		if !slices.Contains(routine, e.Kind) {
+		// Every runtime repeats a void, without its session.
+		if repeated := e.Kind == proto.ClaimVoided && e.Session == ""; !repeated && !slices.Contains(routine, e.Kind) {
 			paths, more := firstOf(e.Paths, shownPaths)
 			e.Paths, e.Body = slices.Clone(paths), shorten(e.Body, maxQuote)
 			h.events = append(h.events, &event{e, more})

@@ -57,13 +57,18 @@ type claimRow struct {
 	Since     time.Time `json:"since,omitzero"`
 	ExpiresAt time.Time `json:"expires_at"`
 	// Local says that it is this runtime's, which can therefore release it.
-	Local bool `json:"local,omitempty"`
+	Local     bool   `json:"local,omitempty"`
+	OfferedTo string `json:"offered_to,omitempty"`
+	BrokenBy  string `json:"broken_by,omitempty"`
+	// Ticket says that it is a place in the queue for a slot.
+	Ticket bool `json:"ticket,omitempty"`
 }
 
 func (s *snapshot) claimRow(c *proto.Claim) claimRow {
 	return claimRow{
 		ID: c.ID, Owner: c.Owner().String(), Paths: someOf(c.Paths, shownPaths), Mode: c.Mode, State: c.State, Note: c.Note,
 		Since: since(c), ExpiresAt: c.ExpiresAt, Local: c.Runtime == s.state.Runtime,
+		OfferedTo: c.OfferedTo, BrokenBy: c.BrokenBy, Ticket: waitsForSlot(c),
 	}
 }
 
@@ -73,6 +78,10 @@ func (s *snapshot) claimRows(claims []*proto.Claim, limit int) (rows some[claimR
 		rows.Items = append(rows.Items, s.claimRow(c))
 	}
 	return rows
+}
+
+func waitsForSlot(c *proto.Claim) bool {
+	return c.State == proto.Held && proto.IsTicket(c.Paths, c.Mode)
 }
 
 // since returns when a claim began to wait, or was granted: a fence is the grant's stamp.

@@ -39,8 +39,11 @@ func (sp *span) waitEnded() time.Time { return cmp.Or(sp.Granted, sp.Ended) }
 
 // spans tells each claim's life from the events, and from the live claims where those begin too late.
 func (s *snapshot) spans(offline map[string][]stretch) map[claimKey]*span {
-	spans := map[claimKey]*span{}
+	spans, voided := map[claimKey]*span{}, map[string]time.Time{}
 	for _, e := range s.history.events {
+		if e.Kind == proto.ClaimVoided {
+			voided[e.Claim] = e.At
+		}
 		if e.Kind != proto.ClaimAcquired && e.Kind != proto.ClaimHeld && e.Kind != proto.ClaimReleased {
 			continue
 		}
@@ -79,6 +82,12 @@ func (s *snapshot) spans(offline map[string][]stretch) map[claimKey]*span {
 		}
 		if c.State == proto.Lapsed {
 			sp.Ended, sp.Reason = c.ExpiresAt, proto.Reason(proto.Lapsed)
+			if c.BrokenBy != "" {
+				sp.Reason, sp.By = proto.ReasonBroken, c.BrokenBy
+			}
+			if at, found := voided[c.ID]; found && at.Before(sp.Ended) {
+				sp.Ended = at
+			}
 		}
 	}
 

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"path"
 	"slices"
 	"time"
 
@@ -86,17 +87,24 @@ func (s *snapshot) contests() (pairs some[[2]claimRow]) {
 // waits returns the waiters, the longest first.
 func (s *snapshot) waits(now time.Time) (waits some[wait]) {
 	var waiters []*proto.Claim
+	slots := map[string][]*proto.Claim{}
 	for c := range s.claims.all() {
-		if c.State == proto.Waiting {
+		if c.State == proto.Waiting || waitsForSlot(c) {
 			waiters = append(waiters, c)
+		} else if c.State != proto.Lapsed && proto.SlotOf(c.Paths) > 0 {
+			name := path.Dir(c.Paths[0])
+			slots[name] = append(slots[name], c)
 		}
 	}
-	slices.SortStableFunc(waiters, func(a, b *proto.Claim) int { return a.WaitingSince.Compare(b.WaitingSince) })
+	slices.SortStableFunc(waiters, func(a, b *proto.Claim) int { return since(a).Compare(since(b)) })
 	waiters, waits.More = firstOf(waiters, shownNeeds)
 	for _, c := range waiters {
 		blockers, all := s.claims.listing().Blockers(c)
+		if waitsForSlot(c) {
+			blockers, all = slots[path.Dir(c.Paths[0])], true
+		}
 		// Every claim waits for the moment of its round, which needs nobody.
-		if len(blockers) > 0 || !all || now.Sub(c.WaitingSince) > proto.RoundTimeout {
+		if len(blockers) > 0 || !all || now.Sub(since(c)) > proto.RoundTimeout {
 			waits.Items = append(waits.Items, wait{s.claimRow(c), s.claimRows(blockers, shownBlockers), !all})
 		}
 	}

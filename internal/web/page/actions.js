@@ -28,7 +28,7 @@ export function endButton(claim, frame) {
     return button('Release', `Release ${paths} of ${claim.owner}`, { kind: waits ? 'cancel' : 'release', target: claim.id }, {
       title: `Release the claim of ${claim.owner}?`, verb: 'Release', risky: true,
       body: [subject, h('p',
-        waits ? 'It loses its place in the queue, and its request fails. ' : 'Others can take these paths at once, even if it is still editing them. ',
+        waits || claim.ticket ? 'It loses its place in the queue, and its request fails. ' : 'Others can take these paths at once, even if it is still editing them. ',
         `The log records that ${frame.actor} did it.`)],
     });
   }

@@ -44,13 +44,18 @@ export const remarks = (texts = []) => texts.filter(Boolean).map((text) => h('p.
 
 export const more = (n, what) => n > 0 && h('p.more', `and ${number(n)} more ${what}`);
 
-export const claimBadge = (claim) => badge(claim.state, claim.state, claim.mode !== 'exclusive' && `, ${claim.mode}`);
+export function claimBadge(claim) {
+  if (claim.ticket) return badge('waiting', 'waiting');
+  return badge(claim.state, claim.state, claim.mode !== 'exclusive' && `, ${claim.mode}`, claim.broken_by && ', broken', claim.offered_to && ', offered');
+}
 
 /** Says how long a claim has waited, or when its lease ends. */
 export function claimTime(claim) {
   const left = millis(claim.expires_at) - Date.now();
-  if (claim.state === 'waiting') return claim.since && `for ${since(claim.since)}`;
-  return left > 0 ? `${roughly(left)} left` : `ran out ${ago(claim.expires_at)}`;
+  if (claim.state === 'waiting' || claim.ticket) return claim.since && `for ${since(claim.since)}`;
+  if (claim.state === 'lapsed' && claim.broken_by) return `broken by ${claim.broken_by}`;
+  const offer = claim.offered_to ? `, offered to ${claim.offered_to}` : '';
+  return left > 0 ? `${roughly(left)} left${offer}` : `ran out ${ago(claim.expires_at)}`;
 }
 
 export const section = (title, ...content) => h('section', { key: title }, h('h2', title), content);

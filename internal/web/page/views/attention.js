@@ -41,7 +41,8 @@ const contest = ([one, other], frame) =>
 
 function wait({ waiter, blockers, unsure }, frame) {
   const { items = [] } = blockers;
-  const nobody = unsure ? 'Its patterns are too costly to say who is in its way.' : 'No claim is in its way. It waits for members to confirm it.';
+  const unblocked = waiter.ticket ? 'Nobody holds a slot. It waits for members, or for a claim of the whole name.' : 'No claim is in its way. It waits for members to confirm it.';
+  const nobody = unsure ? 'Its patterns are too costly to say who is in its way.' : unblocked;
   return need(waiter.id, badge('waiting', waiter.since ? since(waiter.since) : 'waiting'), [
     h('p', sessionLink(waiter.owner), ' waits for ', pathList(waiter.paths), ' ', note(waiter.note), items.length > 0 && ' behind:'),
     items.length > 0 ? h('ul.parties', items.map((claim) => party(claim, frame))) : h('p.remedy', nobody),

@@ -14,7 +14,7 @@ const endings = {
 };
 
 export function spanWords(span) {
-  const ending = span.by ? `was released by ${span.by}` : endings[span.reason] ?? spaced(span.reason ?? '');
+  const ending = span.by ? `was ${span.reason === 'broken' ? 'broken' : 'released'} by ${span.by}` : endings[span.reason] ?? spaced(span.reason ?? '');
   const steps = [
     span.waited && `${span.granted || span.ended ? 'waited' : 'has waited'} ${between(span.began, span.granted ?? span.ended)}`,
     span.granted && `${span.ended ? 'held' : 'has held'} it for ${between(span.granted, span.ended)} from ${clock(span.granted)}`,
@@ -40,7 +40,8 @@ const ownerOf = (event) => (event.session ? `${event.runtime}/${event.session}` 
 export const refusalWords = (event) => `${clock(event.at)}: ${refusalParts(event, ownerOf(event), pathsOf(event)).join('')}.`;
 
 function releaseParts(event, who, what) {
-  if (event.by) return [h('strong', event.by.includes('/') ? event.by : `${event.runtime}/${event.by}`), ' released ', what, ' of ', who];
+  if (event.reason === 'handed_over') return [who, ' handed ', what, ' over'];
+  if (event.by && event.reason !== 'broken') return [h('strong', event.by.includes('/') ? event.by : `${event.runtime}/${event.by}`), ' released ', what, ' of ', who];
   if (event.reason === 'withdrawn') return [who, ' stopped waiting for ', what];
   return event.reason === 'released' ? [who, ' released ', what] : [who, ' no longer holds ', what, ` (${spaced(event.reason)})`];
 }
@@ -54,6 +55,8 @@ function describe(event) {
     case 'claim_released': return ['ok', releaseParts(event, who, what)];
     case 'claim_broken': return ['refused', h('strong', event.by), ' broke ', what, ' of ', who, ' ', h('q.note', event.note)];
     case 'claim_offered': return ['message', who, ' offered ', what, ' to ', h('strong', event.to), ' ', event.note && h('q.note', event.note)];
+    case 'claim_offer_ended': return ['other', who, ' no longer offers ', what, ` (${spaced(event.reason)})`];
+    case 'claim_accepted': return ['ok', who, ' accepted the offer of ', what];
     case 'claim_voided': return ['refused', h('strong', event.by), ' broke ', what, ' of ', h('strong', event.holder), ' ', h('q.note', event.note)];
     case 'claim_refused': return ['refused', refusalParts(event, who, what)];
     case 'message_sent': return ['message', who, ' wrote to ', h('strong', event.to), ' ', h('q.note', event.body)];
