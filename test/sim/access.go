@@ -106,7 +106,7 @@ func (r *restriction) play() {
 	}
 	r.invite()
 	r.run(r.between(100*time.Millisecond, 2*time.Second))
-	acts := []func(){r.invite, r.invite, r.arrive, r.arrive, r.arrive, r.revoke, r.expel, r.appoint, r.dismiss, r.duel, r.split, r.crash, r.disturb, r.request, r.request}
+	acts := []func(){r.invite, r.invite, r.arrive, r.arrive, r.arrive, r.revoke, r.expel, r.expelUnheard, r.appoint, r.dismiss, r.duel, r.split, r.crash, r.disturb, r.request, r.request}
 	for range 8 + r.rand.IntN(16) {
 		pick(r.world, acts...)()
 		r.run(pick(r.world, 0, 20*time.Millisecond, 300*time.Millisecond, time.Second))
@@ -207,6 +207,16 @@ func (r *restriction) revoke() {
 }
 
 func (r *restriction) expel() { r.depose(r.admin(), pick(r.world, r.hosts...)) }
+
+// expelUnheard expels while every frame with certificates is lost, so that entries could overtake them.
+func (r *restriction) expelUnheard() {
+	certified := func(f *proto.Frame) bool { return f.Access != nil && len(f.Access.Certificates) > 0 }
+	for _, x := range r.wires {
+		x.drops = [2]func(*proto.Frame) bool{certified, certified}
+		r.after(r.between(100*time.Millisecond, 2*time.Second), func() { x.drops = [2]func(*proto.Frame) bool{} })
+	}
+	r.expel()
+}
 
 func (r *restriction) depose(by, of *host) {
 	r.deposed[of.name] = r.deposed[of.name] || by != of
