@@ -109,7 +109,10 @@ func (v *Voters) repeat() {
 
 // Needs reports whether a replica says something of the voters that would be lost with it.
 func (v *Voters) Needs(runtime string) bool {
-	return v.proposed[runtime].ID().After(v.set.ID()) || v.settled[runtime].After(v.journal.Stored.Header().Voters.ID())
+	own, settled := v.journal.Stored.Header(), v.settled[runtime]
+	// A runtime that has left repeats no set, so a member's replica has to keep it.
+	keeps := func(m *roster.Runtime) bool { return m.Name != runtime && !settled.After(v.settled[m.Name]) }
+	return v.proposed[runtime].ID().After(v.set.ID()) || settled.After(own.Voters.ID()) && (!own.Left || len(v.peers.Names(keeps)) == 0)
 }
 
 // proposals returns the sets that may have come into force without our knowing, in order.

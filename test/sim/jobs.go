@@ -82,7 +82,7 @@ func (t *trial) loseJob(job *host) {
 // awaitDropOuts checks that the jobs which are gone are forgotten, though nobody asks for that.
 func (t *trial) awaitDropOuts() {
 	t.await("killed jobs drop out", func() string {
-		present := t.present()
+		present := slices.DeleteFunc(t.present(), func(h *host) bool { return t.head(h, h.name).state().left })
 		if len(present) == 1 && !t.voting && (present[0].ephemeral || t.missesLasting(present[0].process)) {
 			// It has nobody to ask, and cannot tell that it is not the one cut off.
 			return ""
@@ -92,7 +92,7 @@ func (t *trial) awaitDropOuts() {
 				if head := t.head(h, job.name); !job.gone || !t.onlyJob(job) || head == nil || !head.book.ephemeral || h.process == nil {
 					continue
 				}
-				if t.look(h.process); h.process != nil && h.process.misses(job.name) && !h.process.heads[h.name].state().left {
+				if t.look(h.process); h.process != nil && h.process.misses(job.name) {
 					return h.label + " still counts on " + job.label
 				}
 			}
