@@ -256,6 +256,9 @@ func (h *hook) edit(ctx context.Context, files []checkout.File) error {
 	case len(verdict.Blocks) > 0:
 		agent.Refused(ctx, editHook, verdict.Blocks, nil)
 		h.answer.Deny = h.denial(verdict.Blocks)
+	case verdict.Offered != nil:
+		h.answer.Deny = safe(fmt.Sprintf("meshd: your claim %s is offered to %s, who can take it at any moment. Leave its files alone, "+
+			"or keep it with `meshd handover %[1]s --cancel`.", verdict.Offered.ID, verdict.Offered.OfferedTo))
 	case verdict.Stale.Stops():
 		agent.Refused(ctx, editHook, nil, verdict.Stale.Lacks)
 		h.answer.Deny = h.staleWarning(verdict.Stale)

@@ -28,6 +28,8 @@ type Verdict struct {
 	Blocks []Block
 	// Shared are the session's claims that another agent works under. Each file stops an agent once.
 	Shared []Block
+	// Offered is a claim on the files that the session has offered to another, or nil.
+	Offered *proto.Claim
 	// Stale is what the checkout lacks of the files, if the agent is to hear of it.
 	Stale Stale
 	// Claimed says that a claim was made or renewed, and UnseenBy who has not confirmed that.
@@ -38,9 +40,10 @@ type Verdict struct {
 // cover is what became of the attempt to hold one file.
 type cover struct {
 	// reply is nil if the file needs no claim, or got none.
-	reply  *proto.ClaimReply
-	blocks []proto.Claim
-	err    error
+	reply   *proto.ClaimReply
+	blocks  []proto.Claim
+	offered *proto.Claim
+	err     error
 }
 
 // Edit decides on an edit of files, which are in one checkout. It renews the session's
@@ -81,6 +84,9 @@ func (a *Agent) Edit(ctx context.Context, call string, files []checkout.File, tt
 		}
 		for _, claim := range c.blocks {
 			v.Blocks = addBlock(v.Blocks, a.block(claim), files[i].Name)
+		}
+		if c.offered != nil {
+			v.Offered = c.offered
 		}
 		if c.reply != nil {
 			v.Claimed, v.UnseenBy = true, append(v.UnseenBy, c.reply.Unaware()...)
@@ -208,6 +214,9 @@ func (g *Guard) hold(ctx context.Context, file checkout.File, req proto.ClaimReq
 		return cover{err: err}
 	}
 	for _, c := range own {
+		if c.State == proto.Held && c.OfferedTo != "" {
+			return cover{offered: &c}
+		}
 		if c.State == proto.Held && c.Mode == proto.Exclusive {
 			// A claim from before its paths were protected is not renewed, and a lock is taken instead.
 			reply, err := g.Mesh.Renew(ctx, proto.RenewRequest{Claim: c.ID, Session: g.Session})

@@ -39,5 +39,5 @@ func (n *Node) hasLocks(runtime string) bool {
 // force. A runtime that has only the proposal needs that journal to be rid of it.
 func (n *Node) withdrew(runtime string) bool {
 	state := n.state(runtime)
-	return state != nil && state.Header().Withdrawn.After(n.journal.Stored.Header().Voters.ID())
+	return state != nil && !n.voters.Superseded(state.Header().Withdrawn)
 }

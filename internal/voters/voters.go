@@ -109,10 +109,14 @@ func (v *Voters) repeat() {
 
 // Needs reports whether a replica says something of the voters that would be lost with it.
 func (v *Voters) Needs(runtime string) bool {
-	own, settled := v.journal.Stored.Header(), v.settled[runtime]
-	// A runtime that has left repeats no set, so a member's replica has to keep it.
-	keeps := func(m *roster.Runtime) bool { return m.Name != runtime && !settled.After(v.settled[m.Name]) }
-	return v.proposed[runtime].ID().After(v.set.ID()) || settled.After(own.Voters.ID()) && (!own.Left || len(v.peers.Names(keeps)) == 0)
+	return v.proposed[runtime].ID().After(v.set.ID()) || !v.Superseded(v.settled[runtime])
+}
+
+// Superseded reports whether a set that is no earlier than id is stored where it will stay: in our
+// own journal, or since a runtime that has left repeats no set, in the replica of a member.
+func (v *Voters) Superseded(id proto.SetID) bool {
+	own := v.journal.Stored.Header()
+	return !id.After(own.Voters.ID()) || own.Left && len(v.peers.Names(func(m *roster.Runtime) bool { return !id.After(v.settled[m.Name]) })) > 0
 }
 
 // proposals returns the sets that may have come into force without our knowing, in order.

@@ -149,7 +149,9 @@ func (t *trial) loseVoters(*host) {
 
 // operateVoters does what an operator would until all voters vote.
 func (t *trial) operateVoters() {
-	if eligible := t.eligible(); len(eligible) > 0 {
+	// An heir is kept out while its predecessor's proposal stands, so it cannot be the one to end that.
+	keptOut := func(h *host) bool { return h.cause == nameReused && !h.disk.linked && h != t.present()[0] }
+	if eligible := slices.DeleteFunc(t.eligible(), keptOut); len(eligible) > 0 {
 		t.mendVoters(eligible[0])
 	} else {
 		h := t.present()[0]
