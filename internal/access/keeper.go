@@ -74,6 +74,9 @@ func New(mesh proto.MeshID, signer proto.Signer, saved proto.Access, rounds *rou
 // Restricted reports whether the mesh admits by key.
 func (k *Keeper) Restricted() bool { return !k.ledger.empty() }
 
+// ShutOut returns why this runtime is not let in, or nil.
+func (k *Keeper) ShutOut() *proto.Error { return k.out }
+
 // Member reports whether a runtime may do all that any member can in a mesh that is not restricted.
 func (k *Keeper) Member(name string) bool {
 	return !k.Restricted() || k.ledger.membership(name, k.keyOf(name)) != nil

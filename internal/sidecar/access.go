@@ -66,6 +66,15 @@ func keepAdmin(dir *datadir.Dir, id datadir.Identity, now proto.Micros) error {
 	return dir.SaveAccess(access.Alone(access.Start{Mesh: id.Secret.Mesh(), Name: id.Name, Signer: proto.NewSigner(id.Seed), Now: now}))
 }
 
+// leftShutOut ends the leaving of a runtime that is shut out, since no member waits for it or would listen.
+func (s *Sidecar) leftShutOut() bool {
+	var why *proto.Error
+	if s.loop.inspect(func() { why = s.loop.core.Access().ShutOut() }); why != nil {
+		s.log.Warn().Err(errors.Join(why, s.dir.RecordLeft())).Msg("no member is told that this runtime leaves, and its claims lapse with their leases")
+	}
+	return why != nil
+}
+
 // issue adds to a request for an invite what the core does not have.
 func (s *Sidecar) issue(req *proto.InviteRequest) *access.Issue {
 	var seed [32]byte

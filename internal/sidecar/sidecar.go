@@ -431,6 +431,9 @@ func (s *Sidecar) leave() {
 			s.log.Info().Strs("seen_by", written.SeenBy).Msg("left the mesh")
 			return
 		}
+		if s.leftShutOut() {
+			return
+		}
 		if !s.hasLinked() {
 			s.log.Warn().Msg("no peer has this runtime's last entries, or any others: it never linked")
 			return
