@@ -40,6 +40,7 @@ type beats struct {
 	// latest is our last beat to everyone.
 	latest    *statement
 	shortener shortener
+	hashes    markHashes
 	// relays holds the members whose latest beat is still to be passed on, at relayAt.
 	relays  []*Member
 	relayAt time.Duration
@@ -148,7 +149,7 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 	if neighbour != nil && b.To == "" {
 		t.compareDeparted(from, report.Departed)
 	}
-	said := before.complete(b, report)
+	said := before.complete(b, report, t.hashes())
 	if said == nil {
 		t.takeUnread(from, b, report)
 		return
@@ -224,7 +225,7 @@ func (t *Tracker) correctCount(m *Member, from *link, b *proto.Beat) {
 	if b.To != "" || from.peer != m.name && m.r.Heard() || bytes.Equal(b.Report, latest.Report) {
 		return
 	}
-	if report, err := proto.DecodeReport(b.Report); err == nil && !latest.repeatedBy(b, report) {
+	if report, err := proto.DecodeReport(b.Report); err == nil && !latest.repeatedBy(b, report, t.hashes()) {
 		t.out.sendBundle([]*proto.Beat{latest.whole()}, from.id)
 		t.offerHead(from, m, report)
 	}

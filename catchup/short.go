@@ -116,6 +116,41 @@ func searchMarks(marks []*proto.Position, runtime string) (at int, found bool) {
 
 func sumOf(p *proto.Position) uint64 { return hashOf(proto.Marshal(p)) }
 
+// hashesPerMember bounds a [markHashes]. Reports mostly differ over a member's last few marks only.
+const hashesPerMember = 8
+
+// markHashes remembers what [sumOf] gave. Every member repeats much the same marks, and hashing
+// one costs more than decoding it, so a short report would else cost more to read than a whole one.
+type markHashes map[markValue]uint64
+
+// markValue is a position that compares by its departure's content.
+type markValue struct {
+	position  proto.Position
+	departed  bool
+	departure proto.Departure
+}
+
+func (h markHashes) of(p *proto.Position) uint64 {
+	key := markValue{position: *p}
+	if p.Departure != nil {
+		key.position.Departure, key.departed, key.departure = nil, true, *p.Departure
+	}
+	hash, known := h[key]
+	if !known {
+		hash = sumOf(p)
+		h[key] = hash
+	}
+	return hash
+}
+
+// hashes returns the hashes for reading one report. It forgets them all when they are too many.
+func (t *Tracker) hashes() markHashes {
+	if t.beats.hashes == nil || len(t.beats.hashes) > hashesPerMember*len(t.members) {
+		t.beats.hashes = markHashes{}
+	}
+	return t.beats.hashes
+}
+
 func sumOfNames(names []string) uint64 { return hashOf([]byte(strings.Join(names, " "))) }
 
 func hashOf(data []byte) uint64 {
@@ -153,7 +188,7 @@ func (s *statement) form(short bool) *proto.Beat {
 
 // complete returns what a later beat of the same runtime says, or nil if its report is
 // short and does not fit this one. It may be called on nil.
-func (s *statement) complete(b *proto.Beat, report *proto.Report) *statement {
+func (s *statement) complete(b *proto.Beat, report *proto.Report, hashes markHashes) *statement {
 	changes := report.Changes
 	if changes == nil {
 		return &statement{Beat: b, report: report, encoded: b.Report}
@@ -163,7 +198,7 @@ func (s *statement) complete(b *proto.Beat, report *proto.Report) *statement {
 	}
 	if s.sum == 0 {
 		for _, p := range s.report.Marks[1:] {
-			s.sum += sumOf(p)
+			s.sum += hashes.of(p)
 		}
 	}
 	whole, sum := *report, s.sum
@@ -172,7 +207,7 @@ func (s *statement) complete(b *proto.Beat, report *proto.Report) *statement {
 	remove := func(runtime string) int {
 		at, found := searchMarks(whole.Marks[1:], runtime)
 		if at++; found {
-			sum -= sumOf(whole.Marks[at])
+			sum -= hashes.of(whole.Marks[at])
 			whole.Marks = slices.Delete(whole.Marks, at, at+1)
 		}
 		return at
@@ -182,7 +217,7 @@ func (s *statement) complete(b *proto.Beat, report *proto.Report) *statement {
 	}
 	for _, p := range changes.Marks[1:] {
 		at := remove(p.Runtime)
-		whole.Marks, sum = slices.Insert(whole.Marks, at, p), sum+sumOf(p)
+		whole.Marks, sum = slices.Insert(whole.Marks, at, p), sum+hashes.of(p)
 	}
 	stated := changes.Sum
 	if b.To == "" {
@@ -198,7 +233,7 @@ func (s *statement) complete(b *proto.Beat, report *proto.Report) *statement {
 }
 
 // repeatedBy reports whether b is this beat again, in either form.
-func (s *statement) repeatedBy(b *proto.Beat, report *proto.Report) bool {
-	other := s.complete(b, report)
+func (s *statement) repeatedBy(b *proto.Beat, report *proto.Report, hashes markHashes) bool {
+	other := s.complete(b, report, hashes)
 	return other != nil && bytes.Equal(other.whole().Report, s.whole().Report)
 }

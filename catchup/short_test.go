@@ -60,6 +60,7 @@ func TestAShortReportIsCompletedExactlyOrNotAtAll(t *testing.T) {
 	}
 	s, short, refused := &speaker{random: rand.New(rand.NewPCG(1, 2))}, 0, 0
 	var earlier []sent
+	hashes := markHashes{}
 	for range 1000 {
 		beat, whole := s.next()
 		report, err := proto.DecodeReport(beat.Report)
@@ -71,7 +72,7 @@ func TestAShortReportIsCompletedExactlyOrNotAtAll(t *testing.T) {
 		}
 		// A reader may have any earlier beat to everyone as its latest.
 		for i, before := range earlier {
-			switch said := before.complete(beat, report); {
+			switch said := before.complete(beat, report, hashes); {
 			case said != nil && !bytes.Equal(said.whole().Report, whole):
 				t.Fatalf("at %v the report is completed from that of %v as %+v", s.now, before.at, said.report)
 			case said == nil && (i == len(earlier)-1 || s.now-earlier[i+1].at < repeatFor):
@@ -87,6 +88,38 @@ func TestAShortReportIsCompletedExactlyOrNotAtAll(t *testing.T) {
 	}
 	if short < 500 || refused < 500 {
 		t.Errorf("only %d reports were short, and %d were refused", short, refused)
+	}
+}
+
+// Hashing a mark encodes it, so allocations count the marks that are hashed.
+func TestAMarkThatManyReportsRepeatIsHashedOnce(t *testing.T) {
+	const members = 64
+	whole := &proto.Report{Neighbours: []string{"a"}}
+	for i := range members {
+		whole.Marks = append(whole.Marks, &proto.Position{Runtime: fmt.Sprintf("r%02d", i)})
+	}
+	short, hashes := shortOf(*whole), markHashes{}
+	short.Changes.Marks = whole.Marks[:members-1]
+	allocations := testing.AllocsPerRun(10, func() {
+		if before := (&statement{report: whole}); before.complete(&proto.Beat{}, &short, hashes) == nil {
+			t.Fatal("the report is not completed")
+		}
+	})
+	if allocations > members/4 {
+		t.Errorf("a report with no new mark takes %v allocations to complete", allocations)
+	}
+}
+
+func TestTheHashesOfOldMarksAreForgotten(t *testing.T) {
+	head := at(journalOf("b", 1, "")[0])
+	s := newScene(proto.KnownFeatures, head)
+	for seq := range uint64(100) {
+		whole := proto.Report{Marks: proto.List[proto.Position]{head, {Runtime: "c", Mark: proto.Mark{Epoch: 1, Seq: seq}}}, Neighbours: []string{"a"}}
+		s.beat(whole)
+		s.beat(shortOf(whole))
+		if kept := len(s.beats.hashes); kept == 0 || kept > hashesPerMember*len(s.members)+1 {
+			t.Fatalf("%d hashes are kept for %d members", kept, len(s.members))
+		}
 	}
 }
 
