@@ -188,6 +188,19 @@ func TestAnInviteAdmitsOnlyAsItSays(t *testing.T) {
 	})
 }
 
+func TestAJobJoinsWhileItsInviterIsStopped(t *testing.T) {
+	t.Parallel()
+	m := harness.NewMesh(t, harness.Line, "admin", "member")
+	admin, member := m.Sidecars[0], m.Sidecars[1]
+	admin.Do(&proto.RestrictRequest{})
+	harness.WaitLevel(t, admin, member)
+	token := issue(admin, proto.InviteRequest{CI: true}).Token
+	admin.Stop()
+
+	job := startOnHub(t, "job", "--ephemeral", "--join", token)
+	member.WaitClaim(job.Claim("s", "deploy").Claim.ID, proto.Held)
+}
+
 func TestAMemberThatWasOfflineHearsOfAnExpulsionBeforeAnyEntry(t *testing.T) {
 	t.Parallel()
 	m := harness.NewMesh(t, harness.Line, "admin", "relay", "leaver")

@@ -37,7 +37,8 @@ ephemeral runtimes, which cannot vote, invite, forget, expel or break.
 
 In any other mesh the token is the mesh's secret, and never expires; see "meshd restrict".
 
-A runtime without a peer port of its own names the members that it dials.`,
+A runtime without a peer port of its own names the members that it dials. An invite for CI
+also names the other members that have one, so that jobs can join while this runtime is stopped.`,
 		GroupID: groupMesh,
 		Example: `  meshd invite > invite.txt
   meshd init --join @invite.txt      # on the other machine

@@ -30,7 +30,7 @@ const (
 	// The cuts. Each ends an authority, and keeps only the listed certificates of those that
 	// were made with it. So nothing can be signed later under an earlier date.
 	expulsion  kind = "expulsion"  // Name, Key, Keep
-	revocation kind = "revocation" // Key: the invite's, Keep
+	revocation kind = "revocation" // Key: the invite's, Keep, Name: whose expulsion it goes with, if any
 	dismissal  kind = "dismissal"  // Name, Office, Keep
 )
 
@@ -93,7 +93,7 @@ func parse(raw []byte, verifier proto.Signer) (*certificate, error) {
 	if _, err := proto.Unmarshal(c.raw[signatureBytes:], &c.terms); err != nil {
 		return nil, err
 	}
-	named := slices.Contains([]kind{charter, appointment, pass, admission, expulsion, dismissal}, c.Kind)
+	named := slices.Contains([]kind{charter, appointment, pass, admission, expulsion, dismissal}, c.Kind) || c.Kind == revocation && c.Name != ""
 	switch {
 	case named && !proto.ValidRuntime(c.Name), c.Count < 0, len(c.Keep)%idBytes != 0, c.Kind == dismissal && c.Office == nil:
 		return nil, errors.New("a certificate lacks what its kind needs")

@@ -54,6 +54,9 @@ func (k *Keeper) Knock(g *proto.Greeting, kind proto.LinkKind) *proto.Error {
 	case status == member:
 		return nil
 	}
+	if status == applicant && k.ledger.bytes >= roomForAdmissions {
+		return proto.Errorf(proto.TooLarge, "the mesh has no room for the certificate of %s; begin afresh with `meshd admin recover` on an admin, and get a new invite", g.Runtime)
+	}
 	// A name that is taken must not cost the invite a use.
 	if err := k.peers.Admit(g); err != nil {
 		return err

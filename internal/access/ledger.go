@@ -11,11 +11,14 @@ import (
 )
 
 // A whole ledger crosses a link in one frame. A runtime stops signing well before that
-// limit, since others sign at the same time, and it can still expel when it can no longer invite.
+// limit, since others sign at the same time, and it can still expel when it can no longer invite or admit.
 const (
-	maxLedgerBytes = proto.MaxFrameBytes * 7 / 8
-	roomForCuts    = proto.MaxFrameBytes * 5 / 8
-	roomForOthers  = proto.MaxFrameBytes * 3 / 8
+	maxLedgerBytes    = proto.MaxFrameBytes * 7 / 8
+	roomForCuts       = proto.MaxFrameBytes * 5 / 8
+	roomForAdmissions = proto.MaxFrameBytes * 4 / 8
+	roomForOthers     = proto.MaxFrameBytes * 3 / 8
+	// maxPassBytes bounds what a newcomer can have members hold, and copy into an admission.
+	maxPassBytes = 1024
 	// maxShown bounds the certificates that one greeting has checked.
 	maxShown = 1024
 )
@@ -113,6 +116,9 @@ func (l *ledger) checkRedemption(c *certificate) error {
 
 // readPass returns a pass that was signed with the key of one of the ledger's invites.
 func (l *ledger) readPass(raw []byte) (*certificate, error) {
+	if len(raw) > maxPassBytes {
+		return nil, errors.New("a pass is too long")
+	}
 	p, err := parse(raw, l.verifier)
 	if err != nil {
 		return nil, err

@@ -104,7 +104,7 @@ func (k *Keeper) reviewPasses() {
 // admit signs an admission, unless those that are being stored make it needless or one too many.
 func (k *Keeper) admit(p, own *certificate) {
 	l, now := k.upcoming(), k.now().Wall
-	if status, _ := l.judge(p.Name, p.Key, p, now); status == applicant && !k.founding() && l.bytes < roomForCuts {
+	if status, _ := l.judge(p.Name, p.Key, p, now); status == applicant && !k.founding() && l.bytes < roomForAdmissions {
 		raw := sign(terms{Kind: admission, Under: own.id, At: now, Name: p.Name, Key: p.Key, Pass: p.raw}, k.signer)
 		k.write(signed{raws: [][]byte{raw}}, admitted(p))
 	}

@@ -267,12 +267,21 @@ func (c *change) expel(name string) *proto.Error {
 			c.warnf("%s is a CI job, and whoever has its invite can start another; `meshd invite revoke %s` stops that", name, held.invite.shortID())
 		}
 	}
+	// A member that has yet to hear may admit a new key by an invite that the expelled kept. Only a revocation undoes that.
+	after := c.onto(c.before)
+	for _, inv := range c.before.invites {
+		if !inv.CI && after.revoked[inv] != nil && c.before.closed(inv, proto.Key{}, k.now().Wall) == nil {
+			c.sign(terms{Kind: revocation, Name: name, Key: inv.Key})
+		}
+	}
+	// The members that the mesh began with were not the admin's choice. Only an altered meshd
+	// admits more without an invite, and those cannot be told from the first.
+	smuggled := len(c.before.redeemed[nil]) > c.before.all[0].Count
 	var favoured []string
 	for _, known := range c.before.all {
-		// The members that the mesh began with were not the admin's choice.
-		chosen := known.Kind == appointment || known.invite != nil
+		chosen := known.Kind == appointment || known.invite != nil || known.Kind == admission && smuggled
 		by := slices.Contains(keys, known.Signer) || known.invite != nil && slices.Contains(keys, known.invite.Signer)
-		if chosen && by && known.Key != k.peers.Key && c.before.admits(known) && !slices.Contains(favoured, known.Name) {
+		if chosen && by && known.Key != k.peers.Key && after.admits(known) && !slices.Contains(favoured, known.Name) {
 			favoured = append(favoured, known.Name)
 		}
 	}

@@ -53,7 +53,7 @@ func (l *ledger) judge(name string, key proto.Key, p *certificate, now proto.Mic
 // closed says why an invite does not admit a key, if it does not.
 func (l *ledger) closed(inv *certificate, key proto.Key, now proto.Micros) *proto.Error {
 	switch cut := l.revoked[inv]; {
-	case cut != nil && cut.Kind == expulsion:
+	case cut != nil && cut.Kind != dismissal && cut.Name != "":
 		return proto.Errorf(proto.InviteRevoked, "invite %s was revoked when %s expelled %s; %s", inv.shortID(), cut.by(), cut.Name, askAgain)
 	case cut != nil:
 		return proto.Errorf(proto.InviteRevoked, "invite %s was revoked by %s on %s; %s", inv.shortID(), cut.by(), date(cut.At), askAgain)

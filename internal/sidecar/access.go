@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -83,7 +84,25 @@ func (s *Sidecar) issue(req *proto.InviteRequest) *access.Issue {
 	if len(token.Addresses)+len(token.Hubs) == 0 {
 		token.Addresses = MembersAddresses(s.links.Load().Links())
 	}
+	if members := s.members.Load(); members != nil && req.CI && len(token.Hubs) == 0 {
+		token.Addresses = withMembers(token.Addresses, *members)
+	}
 	return &access.Issue{InviteRequest: *req, Token: token, Key: proto.NewSigner(seed).Key()}
+}
+
+// withMembers adds the addresses that members advertise, so that a job finds one while the inviter is
+// stopped. If there are too many, each member's first comes before any member's second.
+func withMembers(addresses []string, members map[string][]string) []string {
+	const longest = 100 // A member's word must not make the invite too long to read.
+	addresses, names := slices.Clone(addresses), slices.Sorted(maps.Keys(members))
+	for i := range maxAdvertised {
+		for _, name := range names {
+			if theirs := members[name]; i < len(theirs) && len(theirs[i]) <= longest && len(addresses) < 3*maxAdvertised && !slices.Contains(addresses, theirs[i]) {
+				addresses = append(addresses, theirs[i])
+			}
+		}
+	}
+	return addresses
 }
 
 // MembersAddresses returns where a runtime dials members, those that answer first. A newcomer

@@ -1,0 +1,63 @@
+package access
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/meshd/meshd/proto"
+)
+
+// expelOnM makes m an admin, has it expel a runtime as a request would, and returns what it signs.
+func (f *fixture) expelOnM(name string) *change {
+	f.t.Helper()
+	f.add(f.signed("a", terms{Kind: appointment, Name: "m", Key: keyOf("m")}))
+	c, err := f.keeper().asAdmin(roomForCuts)
+	if err == nil {
+		err = c.expel(name)
+	}
+	if err != nil {
+		f.t.Fatal(err)
+	}
+	return c
+}
+
+func TestTheExpelledDoNotReturnThroughAMemberThatHasNotHeard(t *testing.T) {
+	for expelled, stay := range map[string][]string{"b": {"a", "c", "m", "x"}, "x": {"a", "b", "c", "m"}} {
+		f := newFixture(t)
+		kept := f.invite("b", "kept", 0, false)
+		f.add(f.redeem("a", "x", passFor("x", kept, "kept"), noon))
+		f.add(f.expelOnM(expelled).raws...)
+		f.add(f.redeem("c", "y", passFor("y", kept, "kept"), noon))
+		f.wantMembers(stay...)
+		if err := f.closed(f.byID[kept], keyOf("y"), noon); err == nil || !strings.Contains(err.Message, "when m expelled "+expelled) {
+			t.Errorf("after the expulsion of %s, the invite is closed with %v", expelled, err)
+		}
+	}
+}
+
+func TestAnExpulsionNamesThoseThatWereLetInWithoutAnInvite(t *testing.T) {
+	f := newFixture(t)
+	f.add(f.signed("b", terms{Kind: admission, Name: "sleeper", Key: keyOf("sleeper")}))
+	if c := f.expelOnM("b"); len(c.warnings) != 1 || !strings.Contains(c.warnings[0], "stay so: sleeper;") {
+		t.Errorf("the warnings are %q", c.warnings)
+	}
+}
+
+func TestNewcomersLeaveRoomForAnExpulsion(t *testing.T) {
+	f := newFixture(t)
+	open := f.invite("a", "open", 0, false)
+	if _, err := f.readPass(sign(terms{Kind: pass, Under: open, Name: "x", Key: keyOf("x"), Pass: make([]byte, maxPassBytes)}, signerOf("open"))); err == nil {
+		t.Error("a padded pass was taken")
+	}
+
+	// One certificate stands for the admissions that leave less room for cuts than one more would take.
+	f.add(f.signed("a", terms{Kind: "padding", Pass: make([]byte, roomForCuts-f.bytes-500)}))
+	k, g := f.keeper(), f.greeting("x")
+	g.Access.Pass = passFor("x", open, "open")
+	if err := k.Knock(g, proto.LinkAccepted); err == nil || err.Code != proto.TooLarge {
+		t.Errorf("a newcomer is answered %v, want %s", err, proto.TooLarge)
+	}
+	if k.admit(f.passOf(g), f.byID[f.admissionOf["m"]]); k.upcoming().bytes > roomForCuts {
+		t.Error("an admission took the room for cuts")
+	}
+}
