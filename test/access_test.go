@@ -255,7 +255,7 @@ func TestAMeshOutlivesItsOnlyAdmin(t *testing.T) {
 	if err := os.Remove(filepath.Join(other.Dir, "access")); err != nil {
 		t.Fatal(err)
 	}
-	other.FailToStart().Want(t, 1, "--join")
+	other.FailToStart().Want(t, 1, "--join", "meshd admin recover")
 	other.Start("--join", leadTo(t, heir.Invite(), heir))
 	harness.WaitLevel(t, heir, other)
 }

@@ -22,7 +22,8 @@ func ReadAccess(path string) (proto.Access, error) {
 	case missing && !hasFormat(path, restrictedFormat):
 		return saved, nil
 	case missing || errors.Is(err, ErrDamaged):
-		return saved, fmt.Errorf("%w (%w); start with --join and a new invite from an admin, or restore that file from a backup", ErrAccessLost, err)
+		return saved, fmt.Errorf("%w (%w); start with --join and a new invite from an admin, or restore that file from a backup; "+
+			"if this was the only admin, first run `meshd admin recover` on another member", ErrAccessLost, err)
 	}
 	return saved, err
 }
