@@ -79,7 +79,7 @@ func (s *Sidecar) Runtime(name string) proto.Runtime {
 // Head returns the sequence of the last entry of the sidecar's own journal.
 func (s *Sidecar) Head() uint64 {
 	s.t.Helper()
-	state := s.summary()
+	state := s.settled()
 	return runtimeIn(state, state.Runtime).Seq
 }
 
@@ -118,6 +118,13 @@ func (s *Sidecar) Resume() {
 func (s *Sidecar) summary() *proto.StateReply {
 	s.t.Helper()
 	return Ask[*proto.StateReply](s, &proto.StateRequest{Limit: 1})
+}
+
+// settled is the summary once any grant that was answered early is stored. A read of the log waits for that.
+func (s *Sidecar) settled() *proto.StateReply {
+	s.t.Helper()
+	Ask[*proto.EventsReply](s, &proto.EventsRequest{Runtime: s.summary().Runtime, Limit: 1})
+	return s.summary()
 }
 
 func runtimeIn(state *proto.StateReply, name string) proto.Runtime {

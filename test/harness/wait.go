@@ -55,7 +55,7 @@ func WaitAgreed(t testing.TB, sidecars ...*Sidecar) {
 func summaries(sidecars []*Sidecar) []*proto.StateReply {
 	states := make([]*proto.StateReply, len(sidecars))
 	for i, s := range sidecars {
-		states[i] = s.summary()
+		states[i] = s.settled()
 	}
 	return states
 }

@@ -46,7 +46,10 @@ func (w *world) checkEarlyKept(p *process, r *record) {
 	if l.early == nil || l.excuse != noExcuse {
 		return
 	}
-	if !slices.ContainsFunc(r.Events, func(e *proto.Event) bool { return e.ID == l.id && e.Kind == proto.ClaimHeld && e.Stamp == l.early.fence }) {
+	grants := func(e *proto.Event) bool {
+		return e.ID == l.id && e.Kind == proto.ClaimHeld && e.Stamp == l.early.fence
+	}
+	if !slices.ContainsFunc(r.Events, grants) {
 		w.fail(earlyKept, "%s answered %s with fence %d, and goes on with %s", p.label, l.id, l.early.fence, r.Summary())
 	}
 	if w.count(earlyRestored, l.early.by != p); l.early.by == p && l.grant != nil {
