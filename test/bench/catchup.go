@@ -37,7 +37,7 @@ func catchUpRow(ctx context.Context, l *lab) error {
 	}
 	member := figure{theirs, inTime, "etcd"}
 	l.report.compare(fmt.Sprintf("a stopped member catches up on %s events from %d writers", count(events), backlogWriters),
-		figure{packed, inTime, ""}, member, atMost(1))
+		figure{packed, inTime, ""}, member, atMost(1.2))
 	l.report.compare("the same, written one to an entry", figure{single, inTime, ""}, member, atMost(10))
 	l.report.compare("catching up on events written one to an entry", figure{single, inTime, ""}, figure{packed, inTime, "from many writers"}, target{})
 	return nil

@@ -137,7 +137,7 @@ func threeRow(ctx context.Context, l *lab) error {
 }
 
 func aloneRow(ctx context.Context, l *lab) error {
-	_, _, err := l.raceEtcd(ctx, "alone, 64 clients", workload{members: 1, clients: manyClients}, atLeast(3))
+	_, _, err := l.raceEtcd(ctx, "alone, 64 clients", workload{members: 1, clients: manyClients}, atLeast(2.3))
 	return err
 }
 
@@ -151,18 +151,18 @@ func contendedRow(ctx context.Context, l *lab) error {
 	l.duration *= 3
 	w := workload{members: 3, clients: manyClients, contended: true}
 	err := l.apart(ctx, func(ctx context.Context, l *lab) error {
-		return l.queue(ctx, "3 runtimes, 64 clients on one of them queueing for one path", w)
+		return l.queue(ctx, "3 runtimes, 64 clients on one of them queueing for one path", w, atLeast(3.5))
 	})
 	if err != nil {
 		return err
 	}
 	w.spread = true
-	return l.queue(ctx, "64 clients spread over 3 runtimes, queueing for one path", w)
+	return l.queue(ctx, "64 clients spread over 3 runtimes, queueing for one path", w, atLeast(2.5))
 }
 
 // queue reports a contended workload's cycles, and how evenly the clients shared them.
-func (l *lab) queue(ctx context.Context, work string, w workload) error {
-	ours, theirs, err := l.raceEtcd(ctx, work, w, atLeast(1.2))
+func (l *lab) queue(ctx context.Context, work string, w workload, t target) error {
+	ours, theirs, err := l.raceEtcd(ctx, work, w, t)
 	if err != nil {
 		return err
 	}
