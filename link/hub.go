@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -171,6 +172,16 @@ func (c *watchedConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if n > 0 {
 		c.watchdog.Reset(c.patience)
+	}
+	return n, err
+}
+
+// Write hides that the hub has hung up, so that the client goes on to read the reason.
+// The read after that finds the socket closed.
+func (c *watchedConn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	if errors.Is(err, syscall.EPIPE) {
+		return len(p), nil
 	}
 	return n, err
 }

@@ -152,6 +152,9 @@ func TestTheHubCannotForgeRedirectOrReplay(t *testing.T) {
 	b.Pause()
 	a.awaitPeers("c")
 	b.Resume()
+	// A process that stops during a registration says no goodbye, and only silence ends that link.
+	b.awaitPeers("a", "c")
+	c.awaitPeers("a", "b")
 	c.stop()
 	a.awaitPeers("b")
 	c = start(t, "c", onHub(hub.ClientURL()))
