@@ -166,7 +166,11 @@ func describeRuntime(dir string) (string, error) {
 	if len(endpoint.Advertise) > 0 {
 		text += "; those with a `meshd invite` can dial " + endpoint.Advertise[0]
 	}
-	return text, nil
+	access, err := datadir.ReadAccess(dir)
+	if len(access.Certificates) == 0 {
+		text += "; its mesh's invites never expire, until you run `meshd restrict`"
+	}
+	return text, err
 }
 
 // awaitLink waits a moment for a link, and says with whom.
