@@ -2,6 +2,7 @@ package link_test
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"net/url"
 	"slices"
@@ -51,6 +52,32 @@ func TestAHubsLimitIsARejectionThatNamesIt(t *testing.T) {
 		if row := start(t, "a", onHub(hub.ClientURL())).awaitRow(proto.LinkRejected, c.code); !strings.Contains(row.Error, c.names) {
 			t.Errorf("with %s the link is %+v", c.config, row)
 		}
+	}
+}
+
+func TestAHubsReasonIsReadAfterItHasHungUp(t *testing.T) {
+	t.Parallel()
+	hub := startHub(t, configured(t, "max_connections: 1"))
+	startTap(t, hub)
+	// This relay has closed each socket before the client can write to it.
+	relay, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer relay.Close()
+	upstream, err := net.Dial("tcp", hub.Addr().String())
+	must(t, err)
+	defer upstream.Close()
+	refusal, err := io.ReadAll(upstream)
+	must(t, err)
+	go func() {
+		for client, err := relay.Accept(); err == nil; client, err = relay.Accept() {
+			_, _ = client.Write(refusal)
+			_ = client.Close()
+		}
+	}()
+	a := start(t, "a", onHub("nats://"+relay.Addr().String()))
+	eventually(t, "an attempt has failed", func() bool { return a.Links()[0].Error != "" })
+	if row := a.Links()[0]; row.Code != proto.HubLimit {
+		t.Errorf("the link is %+v", row)
 	}
 }
 
