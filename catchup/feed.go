@@ -122,6 +122,9 @@ func (t *Tracker) Loaded(load Load, entries [][]byte) {
 	continues := last.Epoch == f.sent.Epoch && last.Seq-uint64(len(entries)) == f.sent.Seq
 	full := len(entries) >= proto.MaxRunEntries || runBytes(entries) > proto.MaxRunBytes/2
 	run := &proto.Run{Runtime: load.Runtime, Entries: entries, Rebase: !continues, More: full && head.After(last)}
+	if continues {
+		run.Base = t.base(load.Runtime)
+	}
 	if l.paced {
 		l.enqueue(f, run)
 	} else {

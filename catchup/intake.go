@@ -42,6 +42,9 @@ type intake struct {
 	queue  []*proto.Sealed
 	bytes  int
 	rebase bool
+	// queuedAt is when the queue was last empty, and named the checkpoint that the source last named.
+	queuedAt time.Duration
+	named    uint64
 
 	// store is under way if issued, and otherwise due at retryAt.
 	store   *Store
@@ -67,8 +70,11 @@ func (m *Member) storable() bool {
 
 // room returns how many more bytes may be queued, or by how many the queue is over.
 func (in *intake) room() int {
-	if in.rebase && in.store == nil {
+	switch {
+	case in.rebase && in.store == nil:
 		return maxCheckpointBytes - in.bytes
+	case in.named > in.tip.Seq:
+		return maxHeldBytes - in.bytes
 	}
 	return maxQueuedBytes - in.bytes
 }
@@ -95,7 +101,7 @@ func (t *Tracker) takeSlice(from *link, s *proto.Slice) {
 	in.partial.Bytes, in.stallAt, in.stalls = append(in.partial.Bytes, s.Bytes...), 0, 0
 	if entry := in.partial.Bytes; len(entry) == s.Size {
 		in.partial = nil
-		t.takeRun(from, &proto.Run{Runtime: s.Runtime, Entries: [][]byte{entry}, More: s.More, Rebase: s.Rebase})
+		t.takeRun(from, &proto.Run{Runtime: s.Runtime, Entries: [][]byte{entry}, More: s.More, Rebase: s.Rebase, Base: s.Base})
 	}
 }
 
@@ -138,6 +144,9 @@ func (t *Tracker) takeRun(from *link, run *proto.Run) {
 		return
 	}
 	in.askAgain, in.moreQueued = in.askAgain || run.More && from == in.source, run.Queued
+	if fresh >= 0 {
+		in.named = run.Base
+	}
 }
 
 // verify decodes a run and checks that it is one chain, signed by m.
@@ -176,6 +185,9 @@ func (t *Tracker) enqueue(m *Member, entries []*proto.Sealed, rebase bool) bool 
 	default:
 		return false
 	}
+	if len(in.queue) == 0 {
+		in.queuedAt = t.now.Mono
+	}
 	for _, e := range entries {
 		in.queue, in.bytes = append(in.queue, e), in.bytes+len(e.Raw)
 	}
@@ -187,12 +199,12 @@ func (t *Tracker) enqueue(m *Member, entries []*proto.Sealed, rebase bool) bool 
 // storeNext stores what is queued, and asks for more once there is room.
 func (t *Tracker) storeNext(m *Member) {
 	in := &m.intake
-	if in.store == nil && m.storable() && !t.rejectFork(m) {
-		in.store = &Store{Runtime: m.name, Entries: in.queue}
-		if in.rebase {
-			in.store.Op = Replace
-		}
-		in.queue, in.bytes, in.rebase = nil, 0, false
+	switch {
+	case in.store != nil:
+	case in.holds(t.now.Mono):
+		t.chooseAt = min(t.chooseAt, in.queuedAt+holdFor)
+	case m.storable():
+		t.takeQueue(m)
 	}
 	if in.store != nil && !in.issued {
 		if t.now.Mono >= in.retryAt {
@@ -206,16 +218,25 @@ func (t *Tracker) storeNext(m *Member) {
 	}
 }
 
-// rejectFork reports whether the queue would replace the replica with another
-// history of the same epoch, and empties it if so.
-func (t *Tracker) rejectFork(m *Member) bool {
+// takeQueue empties the queue into a store, unless its entries must be rejected.
+func (t *Tracker) takeQueue(m *Member) {
 	in := &m.intake
-	if !in.rebase || m.r.Folded.Bare || in.tip.Epoch != m.r.Folded.Mark.Epoch || t.Contradicts == nil || !t.Contradicts(in.queue) {
-		return false
+	store := &Store{Runtime: m.name, Entries: in.queue, Covered: in.covered()}
+	if in.rebase {
+		store.Op = Replace
 	}
-	in.queue, in.bytes, in.rebase, in.tip = nil, 0, false, m.r.Folded.Mark
-	t.noteFork(m)
-	return true
+	in.queue, in.bytes, in.rebase = nil, 0, false
+	err := readInFull(store.Entries[store.Covered:])
+	switch {
+	case err != nil:
+		in.tip, in.rejection, in.rejected = m.r.Folded.Mark, err.Error(), m.name
+	case store.Op == Replace && !m.r.Folded.Bare && in.tip.Epoch == m.r.Folded.Mark.Epoch && t.Contradicts != nil && t.Contradicts(store.Entries):
+		// It would replace the replica with another history of the same epoch.
+		in.tip = m.r.Folded.Mark
+		t.noteFork(m)
+	default:
+		in.store = store
+	}
 }
 
 // StoreFailed takes the failure of a replica's [Store], which will be repeated.

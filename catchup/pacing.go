@@ -58,7 +58,7 @@ func (q *queue) next(limit int) (entries, bytes int) {
 // takeEntries removes the first n entries, and returns them as a run.
 func (q *queue) takeEntries(n int) *proto.Run {
 	all := q.run.Entries
-	run := &proto.Run{Runtime: q.run.Runtime, Entries: all[:n:n], Rebase: q.run.Rebase, More: q.run.More && n == len(all), Queued: n < len(all)}
+	run := &proto.Run{Runtime: q.run.Runtime, Entries: all[:n:n], Rebase: q.run.Rebase, More: q.run.More && n == len(all), Queued: n < len(all), Base: q.run.Base}
 	q.run.Entries, q.run.Rebase, q.bytes, q.offset = all[n:], false, q.bytes-runBytes(run.Entries), 0
 	return run
 }
@@ -72,7 +72,7 @@ func (q *queue) takeSlice(n int, id uint64) *proto.Slice {
 	s := &proto.Slice{Runtime: q.run.Runtime, ID: q.sliceID, Size: len(entry), Offset: q.offset, Bytes: entry[q.offset : q.offset+n]}
 	if q.offset += n; q.offset == len(entry) {
 		run := q.takeEntries(1)
-		s.More, s.Rebase = run.More, run.Rebase
+		s.More, s.Rebase, s.Base = run.More, run.Rebase, run.Base
 	}
 	return s
 }
@@ -80,7 +80,7 @@ func (q *queue) takeSlice(n int, id uint64) *proto.Slice {
 func (p *pacing) enqueue(f *feed, run *proto.Run) {
 	q := &f.queue
 	if q.empty() {
-		q.run = proto.Run{Runtime: run.Runtime, More: run.More, Rebase: run.Rebase}
+		q.run = proto.Run{Runtime: run.Runtime, More: run.More, Rebase: run.Rebase, Base: run.Base}
 		p.turns = append(p.turns, f)
 	}
 	q.run.Entries, q.bytes = append(q.run.Entries, run.Entries...), q.bytes+runBytes(run.Entries)

@@ -8,10 +8,7 @@ import "github.com/meshd/meshd/proto"
 // skipHistory moves a feed past the entries that a checkpoint covers. If most of our own
 // entries since the last one would have to be sent too, a new one may be cheaper.
 func (t *Tracker) skipHistory(runtime string, f *feed) {
-	head, base := t.head(runtime), t.own.base
-	if m := t.members[runtime]; m != nil {
-		base = m.base
-	}
+	head, base := t.head(runtime), t.base(runtime)
 	if !head.After(f.sent) {
 		return
 	}

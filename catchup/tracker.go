@@ -127,6 +127,9 @@ type Store struct {
 	Runtime string
 	Op      StoreOp
 	Entries []*proto.Sealed
+	// Covered counts the entries of an Append that come before a whole checkpoint among
+	// them, if that is where folding should begin. Only those may be skimmed.
+	Covered int
 }
 
 // Load reads a run of entries for the follower on a link: those after a mark,

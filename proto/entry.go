@@ -46,6 +46,9 @@ type Sealed struct {
 
 	body      []byte
 	signature Signature
+	skimmed   bool
+	// unread counts the events that skimming left out.
+	unread int
 }
 
 // Seal signs e as signer, whose key it fills in.
@@ -64,7 +67,10 @@ func signedBytes(body []byte) []byte {
 
 // Open decodes stored bytes, which it keeps. It checks their form, not their
 // signature.
-func Open(raw []byte) (*Sealed, error) {
+func Open(raw []byte) (*Sealed, error) { return open(raw, 0) }
+
+// open is [Open], but may skim an entry that is before sequence base.
+func open(raw []byte, base uint64) (*Sealed, error) {
 	if len(raw) > MaxEntryBytes {
 		return nil, malformed("an entry of %d bytes is over the limit of %d", len(raw), MaxEntryBytes)
 	}
@@ -83,8 +89,10 @@ func Open(raw []byte) (*Sealed, error) {
 		return nil, malformed("the entry's envelope is not in its one spelling")
 	}
 	s := &Sealed{Raw: raw, Hash: sha256.Sum256(raw), body: env.Body, signature: env.Signature}
-	if s.Newer, err = Unmarshal(env.Body, &s.Entry); err != nil {
-		return nil, err
+	if !s.skim(base) {
+		if s.Newer, err = Unmarshal(env.Body, &s.Entry); err != nil {
+			return nil, err
+		}
 	}
 	if !ValidRuntime(s.Runtime) || s.Epoch == 0 || s.Seq == 0 || s.Base > s.Seq {
 		return nil, malformed("the entry has no valid runtime, epoch, sequence and base")

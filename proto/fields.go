@@ -14,6 +14,12 @@ func (e *envelope) fields(w *walker) {
 }
 
 func (e *Entry) fields(w *walker) {
+	e.chainFields(w)
+	records(w, "ev", &e.Events, (*Event).fields, unlessEmpty)
+	unlisted(w, "cp", e.Part)
+}
+
+func (e *Entry) chainFields(w *walker) {
 	w.bytes("m", e.Mesh[:])
 	text(w, "r", &e.Runtime, always)
 	w.bytes("k", e.Key[:])
@@ -21,8 +27,6 @@ func (e *Entry) fields(w *walker) {
 	unsigned(w, "q", &e.Seq, always)
 	w.bytes("p", e.Prev[:])
 	unsigned(w, "b", &e.Base, always)
-	records(w, "ev", &e.Events, (*Event).fields, unlessEmpty)
-	unlisted(w, "cp", e.Part)
 }
 
 func (e *Event) fields(w *walker) {

@@ -50,9 +50,10 @@ type Slice struct {
 	Size   int    `msgpack:"n"`
 	Offset int    `msgpack:"o,omitempty"`
 	Bytes  []byte `msgpack:"b"`
-	// More and Rebase are those of the run.
-	More   bool `msgpack:"mo,omitempty"`
-	Rebase bool `msgpack:"rb,omitempty"`
+	// More, Rebase and Base are those of the run.
+	More   bool   `msgpack:"mo,omitempty"`
+	Rebase bool   `msgpack:"rb,omitempty"`
+	Base   uint64 `msgpack:"ba,omitempty"`
 }
 
 func (s *Slice) valid() bool {
@@ -79,11 +80,14 @@ type Run struct {
 	Rebase bool `msgpack:"rb,omitempty"`
 	// Queued says that the next entries only wait for room on the link.
 	Queued bool `msgpack:"qu,omitempty"`
+	// Base, if set, is where the sender's last whole checkpoint begins.
+	Base uint64 `msgpack:"ba,omitempty"`
 
 	opened []*Sealed
 }
 
-// Open decodes the run's entries, as [Open] does one.
+// Open decodes the run's entries, as [Open] does one. Those before Base may be
+// [Sealed.Skimmed].
 func (r *Run) Open() ([]*Sealed, error) {
 	if r.opened != nil {
 		return r.opened, nil
@@ -94,7 +98,7 @@ func (r *Run) Open() ([]*Sealed, error) {
 	entries := make([]*Sealed, len(r.Entries))
 	for i, raw := range r.Entries {
 		var err error
-		if entries[i], err = Open(raw); err != nil {
+		if entries[i], err = open(raw, r.Base); err != nil {
 			return nil, err
 		}
 	}

@@ -118,19 +118,20 @@ func (e *Entry) LogEvent(event *Event) LogEvent {
 
 // Summary says in one line of ASCII what e holds. It is safe in a header and on
 // a terminal, whatever text the events carry.
-func (e *Entry) Summary() string {
+func (e *Entry) Summary() string { return e.summary(len(e.Events)) }
+
+func (e *Entry) summary(events int) string {
 	if p := e.Part; p != nil {
 		if p.Last {
 			return fmt.Sprintf("checkpoint %d, part %d of %[2]d", p.First, p.Index+1)
 		}
 		return fmt.Sprintf("checkpoint %d, part %d", p.First, p.Index+1)
 	}
-	const shown = 3
 	var parts []string
-	for _, event := range e.Events[:min(shown, len(e.Events))] {
+	for _, event := range e.Events[:min(summarised, events)] {
 		parts = append(parts, event.summary())
 	}
-	if more := len(e.Events) - shown; more > 0 {
+	if more := events - summarised; more > 0 {
 		parts = append(parts, fmt.Sprintf("and %d more", more))
 	}
 	return strings.Join(parts, "; ")

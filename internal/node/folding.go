@@ -49,12 +49,13 @@ func (n *Node) replicaStored(runtime string, err error) {
 	// Our ack of these entries waits until the events that we decided without them are
 	// stored. It need not wait for the events that folding them causes.
 	decided := n.journal.LastQueued()
-	switch store.Op {
-	case catchup.Drop:
+	folded := store.Entries[store.Covered:]
+	switch {
+	case store.Op == catchup.Drop:
 		return
-	case catchup.Replace:
+	case store.Op == catchup.Replace || store.Covered > 0:
 		var builder fold.Builder
-		for _, e := range store.Entries {
+		for _, e := range folded {
 			builder.Add(&e.Entry)
 		}
 		state := builder.State()
@@ -63,14 +64,14 @@ func (n *Node) replicaStored(runtime string, err error) {
 			state, n.trouble.newer[runtime] = fold.NewState(), true
 		}
 		n.replaceReplica(runtime, state)
-	case catchup.Append:
-		n.extendReplica(runtime, store.Entries)
+	default:
+		n.extendReplica(runtime, folded)
 	}
 	for _, e := range store.Entries {
 		n.noteFormat(runtime, e)
 	}
 	n.tracker.Folded(store.Entries, n.replicas[runtime].Header(), max(decided, n.grants.Early.Reconsider()))
-	n.out.Folded = append(n.out.Folded, store.Entries...)
+	n.out.Folded = append(n.out.Folded, folded...)
 	n.applyLeaving(runtime)
 }
 

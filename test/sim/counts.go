@@ -23,6 +23,7 @@ const (
 	unreadBeat           rareBranch = "beat asked for whole"
 	startFromCheckpoint  rareBranch = "start from a checkpoint"
 	followFromCheckpoint rareBranch = "catch-up from a checkpoint"
+	skimmed              rareBranch = "history stored and not folded"
 	eventsBetweenParts   rareBranch = "events inside a checkpoint"
 	left                 rareBranch = "runtime left"
 	forgotten            rareBranch = "runtime forgotten"
@@ -68,7 +69,7 @@ const (
 // rareBranches lists all that a few hundred seeds must reach between them.
 var rareBranches = []rareBranch{
 	contest, lost, lapse, expiry, promised, nextHolder, headOfQueue, newEpoch, heir, halted, refusedLink, unreadBeat,
-	startFromCheckpoint, followFromCheckpoint, eventsBetweenParts, left, forgotten, droppedReplica,
+	startFromCheckpoint, followFromCheckpoint, skimmed, eventsBetweenParts, left, forgotten, droppedReplica,
 	crashBetweenEffects, cleanStop, failedWrite, failedDelivery, redelivery, returned, droppedAck,
 	repeatedClaim, grantAfterReturn, grantToNewcomer, forgottenHolder, outwaited,
 	droppedOut, votedOut, cutOff, grantAfterDropOut,

@@ -138,6 +138,10 @@ func (w *world) land(p *process, store node.Store) {
 		if e.Runtime != runtime || !e.Follows(s.mark()) {
 			w.fail(promise5, "%s stores entry %v of %s after %v", p.label, e.Mark(), runtime, s.mark())
 		}
+		if e.Skimmed() {
+			w.count(skimmed, true)
+			e = w.ledger.records[e.Hash].Sealed
+		}
 		s.entries = append(s.entries, e)
 	}
 	d.streams[runtime] = s
