@@ -261,3 +261,53 @@ func TestAFullMeshAdmitsAgainOnceAMemberIsForgotten(t *testing.T) {
 		t.Error(s.Admit(newcomer))
 	}
 }
+
+// checkpointed returns b's journal with five entries of history, a second checkpoint, and one more entry.
+func checkpointed() []*proto.Sealed {
+	entries := journalOf("b", 6, "history")
+	e := entries[5].Entry
+	e.Seq, e.Base, e.Prev, e.Events, e.Part = 7, 7, entries[5].Hash, nil, &proto.Part{First: 7, Last: true, Header: &proto.Header{}}
+	entries = append(entries, proto.Seal(e, signerOf("b")))
+	e.Seq, e.Prev, e.Events, e.Part = 8, entries[6].Hash, entries[5].Events, nil
+	return append(entries, proto.Seal(e, signerOf("b")))
+}
+
+func TestHistoryWaitsAWhileForTheCheckpointThatCoversIt(t *testing.T) {
+	theirs := checkpointed()
+	send := func(s *scene, entries []*proto.Sealed) []Store {
+		run := &proto.Run{Runtime: "b", Base: 7}
+		for _, e := range entries {
+			run.Entries = append(run.Entries, e.Raw)
+		}
+		s.Receive(toB, &proto.Frame{Run: run})
+		out, _ := s.Flush()
+		return out.Stores
+	}
+	for name, c := range map[string]struct {
+		then             func(*scene) []Store
+		entries, covered int
+	}{
+		"the checkpoint arrives": {func(s *scene) []Store { return send(s, theirs[4:]) }, 7, 5},
+		"the link is slow": {func(s *scene) []Store {
+			s.Advance(proto.Now{Wall: s.now.Wall.Add(holdFor), Mono: s.now.Mono + holdFor})
+			return send(s, nil)
+		}, 3, 0},
+		"the link breaks": {func(s *scene) []Store { s.LinkDown(toB); return send(s, nil) }, 3, 0},
+	} {
+		s := newScene(proto.KnownFeatures, at(theirs[7]))
+		s.run(theirs[0])
+		s.flush(0)
+		if stores := send(s, theirs[1:4]); len(stores) > 0 {
+			t.Fatalf("%s: history is stored at once: %+v", name, stores)
+		}
+		stores := c.then(s)
+		if len(stores) != 1 || stores[0].Op != Append || len(stores[0].Entries) != c.entries || stores[0].Covered != c.covered {
+			t.Fatalf("%s: the stores are %+v", name, stores)
+		}
+		for i, e := range stores[0].Entries {
+			if e.Skimmed() != (i < c.covered) {
+				t.Errorf("%s: entry %d is skimmed: %t", name, e.Seq, e.Skimmed())
+			}
+		}
+	}
+}

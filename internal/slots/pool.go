@@ -39,10 +39,10 @@ type pool struct {
 
 // seeker is a request for a slot.
 type seeker struct {
-	call     *answer.Call
-	req      *proto.ClaimRequest
-	deadline time.Duration
-	ticket   *claims.Claim
+	call            *answer.Call
+	req             *proto.ClaimRequest
+	since, deadline time.Duration
+	ticket          *claims.Claim
 	// asking is set while its claim of a slot is under way.
 	asking bool
 	// tries is how many slots it may yet ask for before the next pause.
@@ -55,7 +55,7 @@ type seeker struct {
 }
 
 func (p *pool) add(call *answer.Call, req *proto.ClaimRequest) {
-	s := &seeker{call: call, req: req, deadline: p.Rounds.Clock.Mono + time.Duration(req.Wait)}
+	s := &seeker{call: call, req: req, since: p.Rounds.Clock.Mono, deadline: p.Rounds.Clock.Mono + time.Duration(req.Wait)}
 	if s.rest(); req.Wait > 0 {
 		p.waiting++
 	}
@@ -169,9 +169,13 @@ func (p *pool) ask(s *seeker, slot int) {
 	req := *s.req
 	req.Paths, req.Slots, req.Wait = []string{proto.SlotPath(p.name.String(), slot)}, 0, 0
 	s.asking, s.inactive, s.tries = true, nil, s.tries-1
+	asked := p.Rounds.Clock.Mono
 	call := p.Calls.Inner(func(reply proto.Reply, err *proto.Error) {
 		s.asking, p.stale = false, true
 		switch granted, ok := reply.(*proto.ClaimReply); {
+		case ok && asked > s.since && req.Require == proto.RequireAll && len(granted.UnseenBy) > 0:
+			// Another request of the session got the slot while this one waited, so this was a mere renewal.
+			s.inactive, s.tries = p.Rounds.Refusal(&round.Gap{Reason: proto.MemberAway, Runtimes: granted.UnseenBy}, "the session keeps its slot"), 0
 		case ok:
 			granted.Slot = proto.SlotOf(granted.Claim.Paths)
 			s.granted = granted

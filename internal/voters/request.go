@@ -28,6 +28,11 @@ func (v *Voters) Set(call *answer.Call, req *proto.VotersSetRequest) *proto.Erro
 		set.Seats = append(set.Seats, seat)
 	}
 	switch away := v.peers.Names((*roster.Runtime).Away); {
+	case !v.Exist() && v.invited && !slices.ContainsFunc(v.peers.All(), func(r *roster.Runtime) bool { return r.Key != proto.Key{} }):
+		return (&Shortfall{
+			reason: proto.NotJoined, cause: "this runtime was invited and has met no member, so its mesh may have voters already",
+			remedy: "see `meshd status` for the links; if that mesh is gone for good, begin a new one in an empty data directory",
+		}).Refusal(nothingWritten)
 	case !v.Exist() && len(away) > 0:
 		return (&Shortfall{
 			reason: proto.MemberAway, cause: "the first set of voters needs every member, and " + prose.Names(away) + " did not answer",

@@ -52,6 +52,9 @@ type Voters struct {
 	settled  map[string]proto.SetID
 	proposed map[string]*proto.VoterSet
 
+	// invited is set unless this runtime began its mesh.
+	invited bool
+
 	polls []*poll
 	// change is the one that this runtime is making, or nil.
 	change *change
@@ -94,6 +97,7 @@ func (v *Voters) Folded(runtime string, header proto.Header) {
 
 // Invited takes the protected scopes of an invite. They hold until the set itself is known.
 func (v *Voters) Invited(inviter string, protect []string) {
+	v.invited = inviter != ""
 	if len(protect) > 0 {
 		v.Folded(v.peers.Self, proto.Header{Voters: &proto.VoterSet{Proposed: proto.SetID{Stamp: 1, By: inviter}, Protect: protect}})
 	}

@@ -21,6 +21,8 @@ type takeover struct {
 	// giver is the lease that was released for it, and releasedAt when.
 	giver      *lease
 	releasedAt time.Duration
+	// offeredForLess are those who may have accepted an offer of it that did not require all.
+	offeredForLess []proto.Address
 }
 
 // checkHandovers follows the hand-overs in an entry, and compares its grants with them.
@@ -31,7 +33,9 @@ func (w *world) checkHandovers(p *process, r *record) {
 		switch {
 		case l == nil:
 		case e.Kind == proto.ClaimOffered, e.Kind == proto.ClaimOfferEnded:
-			l.offer = e.Offer
+			if l.offer = e.Offer; e.Offer != nil && e.Offer.Require != proto.RequireAll {
+				l.offeredForLess = append(l.offeredForLess, e.Offer.To)
+			}
 		case e.Kind == proto.ClaimAccepted:
 			l.accepted = true
 			if l.excuse == noExcuse {
@@ -92,7 +96,7 @@ func (w *world) checkTakeover(p *process, l *lease) {
 		w.fail(nobodyBetween, "%s is granted %s at the head of the queue, after one of its leases ran out", p.label, l.id)
 	case giver.locked != 0 && l.locked == 0:
 		w.fail(lockAnswered, "%s takes over the lock %s, and is none", l.id, giver.id)
-	case giver.offer != nil && giver.offer.Require == proto.RequireAll && !l.unanimous:
+	case giver.offer != nil && giver.offer.Require == proto.RequireAll && !l.unanimous && !slices.Contains(giver.offeredForLess, giver.offer.To):
 		w.fail(promise3, "%s takes over %s under require all, unseen by %v", l.id, giver.id, l.unseen)
 	default:
 		w.count(handedOver, giver.owner != l.owner)

@@ -128,6 +128,10 @@ func (t *trial) operate() {
 	}
 	if t.voting && t.healing {
 		t.operateVoters()
+		// That may have restarted a host, or let a stop finish.
+		for _, h := range present {
+			t.start(h)
+		}
 	}
 	reached := map[*host]bool{present[0]: true}
 	for range present {

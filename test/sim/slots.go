@@ -34,5 +34,5 @@ func (w *world) checkSlot(p *process, c *call, reply *proto.ClaimReply) {
 // keepsPlace reports whether a claim is a place in the queue for a slot that healing must
 // serve. A runtime that is gone may hold every slot for longer than the run.
 func (t *trial) keepsPlace(c claim) bool {
-	return strings.HasSuffix(c.terms.Paths[0], "#queue") && len(t.present()) == len(t.hosts)
+	return strings.HasSuffix(c.terms.Paths[0], "#queue") && c.terms.Mode == proto.Advisory && len(t.present()) == len(t.hosts)
 }

@@ -157,7 +157,6 @@ func (t *trial) operateVoters() {
 		h := t.present()[0]
 		h.eligible, h.ephemeral, t.unsound = true, false, "nobody is eligible"
 		t.kill(h)
-		t.start(h)
 	}
 }
 
@@ -193,6 +192,12 @@ func (t *trial) mendVoters(h *host) {
 	case len(view.Voters)+len(view.Changes) == 0 && t.lostAll():
 		for _, l := range t.ledger.locks {
 			l.orphaned = true
+		}
+		if h.inviter != "" && !h.disk.linked && len(t.present()) == 1 {
+			// The mesh that invited it is gone, so it begins one.
+			h.inviter = ""
+			t.kill(h)
+			return
 		}
 		t.forgetMissed(p)
 		fallthrough
