@@ -161,23 +161,25 @@ func admitted(a, b *host) bool {
 // the messages received that keep its name taken.
 func (t *trial) settleNames() {
 	present := t.present()
+	// Each is asked about all names at once, since one name may stay taken until another is forgotten.
+	free := slices.DeleteFunc(slices.Clone(present), func(h *host) bool { return h.process.asleep || h.process.forgetting() })
 	for _, old := range t.hosts {
 		if !old.gone || !slices.ContainsFunc(t.hosts, func(h *host) bool { return h.name == old.name && h.signer != old.signer }) {
 			continue
 		}
 		heir := slices.IndexFunc(present, func(h *host) bool { return h.name == old.name })
 		for _, h := range present {
+			t.listen(h.process)
+		}
+		for _, h := range free {
 			p := h.process
-			if p.asleep || p.forgetting() || h.name == old.name {
+			if h.name == old.name {
 				continue
 			}
 			if heir < 0 && p.misses(old.name) || heir >= 0 && p.node.Admit(new(present[heir].process.node.Greeting())) != nil {
 				t.ask(p, &proto.ForgetRequest{Runtime: old.name}, ignore)
 				// The recipient of such a message may be gone too.
 				t.forgetMissed(p)
-				for _, recipient := range present {
-					t.listen(recipient.process)
-				}
 			}
 		}
 	}

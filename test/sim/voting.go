@@ -202,7 +202,12 @@ func (t *trial) mendVoters(h *host) {
 		t.forgetMissed(p)
 		fallthrough
 	case view.Reachable:
-		t.ask(p, &proto.VotersSetRequest{Voters: view.Eligible}, ignore)
+		t.ask(p, &proto.VotersSetRequest{Voters: view.Eligible}, func(reply node.Reply) {
+			// A voter whose clock is far ahead no longer names the journal of a dead holder that the proposer still counts.
+			if reply.Err != nil && reply.Err.Reason == proto.NoMajority && slices.ContainsFunc(t.hosts, func(h *host) bool { return h.wild.since(0) }) {
+				t.sitOut(longestLock + proto.MaxClockSkew)
+			}
+		})
 	case t.forcing:
 	case len(lost) > 0:
 		t.forgetMissed(p)
