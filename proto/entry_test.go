@@ -35,6 +35,18 @@ func TestNoChangedByteGoesUnnoticed(t *testing.T) {
 	}
 }
 
+func TestARunSkimsOnlyWhatIsBeforeItsBase(t *testing.T) {
+	for _, entry := range []Entry{entryOf(slices.Repeat(sampleEvents().Events[2:3], 9)...), sampleCheckpoint()} {
+		whole := Seal(entry, sampleSigner)
+		for base, skims := range map[uint64]bool{0: false, entry.Seq: false, entry.Seq + 1: true} {
+			got, err := (&Run{Entries: [][]byte{whole.Raw}, Base: base}).Open()
+			if err != nil || got[0].Skimmed() != skims || got[0].Summary() != whole.Summary() || !got[0].Verify(sampleSigner) {
+				t.Errorf("with base %d, %q opens as %+v, %v", base, whole.Summary(), got, err)
+			}
+		}
+	}
+}
+
 func TestAnEntryCannotBeSignedInAnothersName(t *testing.T) {
 	stranger := NewSigner([32]byte{9})
 	body := Seal(sampleEvents(), sampleSigner).body

@@ -1,7 +1,9 @@
 package proto
 
 import (
+	"bytes"
 	"errors"
+	"math"
 	"runtime"
 	"slices"
 	"testing"
@@ -140,6 +142,20 @@ func fuzzEntry(t *testing.T, data []byte) {
 	for _, raw := range [][]byte{data, enveloped(data)} {
 		checkAllocation(t, len(raw), func() { _, _ = Open(raw) })
 		useEntry(t, raw)
+		checkSkim(t, raw)
+	}
+}
+
+// checkSkim checks that skimming finds the same chain and summary as reading in full.
+func checkSkim(t *testing.T, raw []byte) {
+	t.Helper()
+	skimmed, skimErr := open(raw, math.MaxUint64)
+	whole, err := Open(raw)
+	if err == nil && (skimErr != nil || skimmed.Mark() != whole.Mark() || skimmed.Prev != whole.Prev || skimmed.Base != whole.Base) {
+		t.Fatalf("%+v is skimmed as %+v, %v", whole, skimmed, skimErr)
+	}
+	if err == nil && bytes.Equal(whole.body, Marshal(&whole.Entry)) && skimmed.Summary() != whole.Summary() {
+		t.Fatalf("%q is skimmed as %q", whole.Summary(), skimmed.Summary())
 	}
 }
 

@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"runtime"
 	"slices"
 	"testing"
@@ -90,6 +91,25 @@ func TestAReplicaCatchesUpAfterKillsUnderLoad(t *testing.T) {
 	}
 	harness.WaitLevel(t, alpha, beta)
 	load.wantStored(t, alpha, beta)
+}
+
+func TestAMemberFarBehindStoresTheHistoryThatItDoesNotFold(t *testing.T) {
+	t.Parallel()
+	alpha, beta := harness.New(t, "alpha", "--checkpoint-events", "20"), harness.New(t, "beta")
+	harness.Connect(t, harness.Line, alpha, beta)
+	ended := alpha.Claim("s", "ended").Claim.ID
+	beta.Stop()
+	alpha.Release(ended)
+	for range 100 {
+		alpha.Do(&proto.ClaimRequest{Session: "s", Paths: []string{"held"}, Require: proto.RequireLocal})
+	}
+	beta.Start()
+	harness.WaitLevel(t, alpha, beta)
+	beta.Claim("s", "ended")
+	beta.Refused(proto.ClaimConflict, &proto.ClaimRequest{Session: "s", Paths: []string{"held"}})
+	if ours, theirs := alpha.Events("alpha"), beta.Events("alpha"); len(ours) < 100 || !reflect.DeepEqual(ours, theirs) {
+		t.Errorf("alpha has %d events, and beta %d or other ones", len(ours), len(theirs))
+	}
 }
 
 func TestRecoveryFollowsThePolicyThatWroteTheData(t *testing.T) {
