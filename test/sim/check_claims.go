@@ -86,7 +86,7 @@ func (w *world) checkLeases(p *process, r *record) {
 			leases[claimKey{p.name, id}].end = r
 		}
 	}
-	var granted []*lease
+	var waiters, granted []*lease
 	for _, id := range slices.Sorted(maps.Keys(r.book.claims)) {
 		c, old, key := r.book.claims[id], before[id], claimKey{p.name, id}
 		if leases[key] == nil {
@@ -102,7 +102,7 @@ func (w *world) checkLeases(p *process, r *record) {
 			}
 			// A claim that had the whole ttl is in a round, and may be given another.
 			if c.fence == 0 && old.ttl <= proto.WaitingTTL {
-				w.checkWaiter(p, l, l.writes[len(l.writes)-1])
+				waiters = append(waiters, l)
 			}
 		}
 		if c.fence != 0 && old.fence == 0 {
@@ -110,6 +110,9 @@ func (w *world) checkLeases(p *process, r *record) {
 			l.grant, l.grantWrite = r, write{l.firstWrite(at).record, at, at + c.grantedTTL}
 			l.decided, granted = p.trueTime(l.decidedAt()), append(granted, l)
 		}
+	}
+	for _, l := range waiters {
+		w.checkWaiter(p, l, l.writes[len(l.writes)-1])
 	}
 	for _, e := range r.Events {
 		if l := leases[claimKey{p.name, e.ID}]; l != nil && e.Kind == proto.ClaimRenewed {
