@@ -63,7 +63,7 @@ func (t *Tracker) takeDeparted(from *link, list []*proto.Position) {
 // survives reports whether anything of m's journal beyond mark can still be had.
 // Suppose that we heard of a later entry, and its writer died before anyone stored
 // it. That must not keep m a member here when it has departed for everyone else.
-// Nor must a member that has the entry and is away, since only we may know of that.
+// A member that has the entry counts only while it is heard, when others hear the same.
 func (t *Tracker) survives(m *Member, mark proto.Mark) bool {
 	if m.r.Heard() || m.r.Folded.Mark.After(mark) || m.intake.tip.After(mark) || m.r.Departure != nil {
 		return true

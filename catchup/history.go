@@ -25,10 +25,14 @@ func (t *Tracker) base(runtime string) uint64 {
 	return t.own.base
 }
 
-// holds reports whether the queue waits for the checkpoint that its source has named.
+// lacksCheckpoint reports whether the queue ends before the checkpoint that its source has named is whole.
+func (in *intake) lacksCheckpoint() bool {
+	return len(in.queue) > 0 && in.queue[len(in.queue)-1].Base < in.sourceBase
+}
+
+// holds reports whether the queue still waits for that checkpoint.
 func (in *intake) holds(now time.Duration) bool {
-	return in.source != nil && !in.rebase && len(in.queue) > 0 && in.queue[len(in.queue)-1].Base < in.named &&
-		now < in.queuedAt+holdFor && in.bytes < maxHeldBytes
+	return in.lacksCheckpoint() && in.source != nil && !in.rebase && now < in.queuedAt+holdFor && in.bytes < maxHeldBytes
 }
 
 // covered returns how many of the queue's entries are not worth folding, because a whole

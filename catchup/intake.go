@@ -42,9 +42,10 @@ type intake struct {
 	queue  []*proto.Sealed
 	bytes  int
 	rebase bool
-	// queuedAt is when the queue was last empty, and named the checkpoint that the source last named.
+	// queuedAt is when the queue was last empty.
 	queuedAt time.Duration
-	named    uint64
+	// sourceBase is the [proto.Run.Base] of the last run.
+	sourceBase uint64
 
 	// store is under way if issued, and otherwise due at retryAt.
 	store   *Store
@@ -73,7 +74,7 @@ func (in *intake) room() int {
 	switch {
 	case in.rebase && in.store == nil:
 		return maxCheckpointBytes - in.bytes
-	case in.named > in.tip.Seq:
+	case in.lacksCheckpoint():
 		return maxHeldBytes - in.bytes
 	}
 	return maxQueuedBytes - in.bytes
@@ -145,7 +146,7 @@ func (t *Tracker) takeRun(from *link, run *proto.Run) {
 	}
 	in.askAgain, in.moreQueued = in.askAgain || run.More && from == in.source, run.Queued
 	if fresh >= 0 {
-		in.named = run.Base
+		in.sourceBase = run.Base
 	}
 }
 
@@ -229,7 +230,7 @@ func (t *Tracker) takeQueue(m *Member) {
 	err := readInFull(store.Entries[store.Covered:])
 	switch {
 	case err != nil:
-		in.tip, in.rejection, in.rejected = m.r.Folded.Mark, err.Error(), m.name
+		in.tip, in.rejection, in.rejected = t.head(m.name), err.Error(), m.name
 	case store.Op == Replace && !m.r.Folded.Bare && in.tip.Epoch == m.r.Folded.Mark.Epoch && t.Contradicts != nil && t.Contradicts(store.Entries):
 		// It would replace the replica with another history of the same epoch.
 		in.tip = m.r.Folded.Mark

@@ -127,8 +127,8 @@ type Store struct {
 	Runtime string
 	Op      StoreOp
 	Entries []*proto.Sealed
-	// Covered counts the entries of an Append that come before a whole checkpoint among
-	// them, if that is where folding should begin. Only those may be skimmed.
+	// Covered counts the first entries of an Append that are not to be folded, since a whole
+	// checkpoint follows them. Only those may be skimmed.
 	Covered int
 }
 

@@ -180,7 +180,7 @@ func (c *watchedConn) Read(p []byte) (int, error) {
 // The read after that finds the socket closed.
 func (c *watchedConn) Write(p []byte) (int, error) {
 	n, err := c.Conn.Write(p)
-	if errors.Is(err, syscall.EPIPE) {
+	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
 		return len(p), nil
 	}
 	return n, err

@@ -168,7 +168,7 @@ func describeRuntime(dir string) (string, error) {
 	}
 	access, err := datadir.ReadAccess(dir)
 	if len(access.Certificates) == 0 {
-		text += "; its mesh's invites never expire, until you run `meshd restrict`"
+		text += "; invites never expire in this mesh, and `meshd restrict` changes that"
 	}
 	return text, err
 }

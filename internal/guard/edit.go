@@ -207,16 +207,18 @@ func (g *Guard) whyNot(ctx context.Context, cause error) error {
 	return cause
 }
 
+func isOffered(c proto.Claim) bool { return holds(c) && c.OfferedTo != "" }
+
 // hold renews the session's claim that covers file, or else makes req for it.
 func (g *Guard) hold(ctx context.Context, file checkout.File, req proto.ClaimRequest) cover {
 	own, err := client.OwnClaims(ctx, g.Mesh.State, proto.StateRequest{Session: g.Session, Path: probe(file.Name)})
 	if err != nil {
 		return cover{err: err}
 	}
+	if at := slices.IndexFunc(own, isOffered); at >= 0 {
+		return cover{offered: &own[at]}
+	}
 	for _, c := range own {
-		if c.State == proto.Held && c.OfferedTo != "" {
-			return cover{offered: &c}
-		}
 		if c.State == proto.Held && c.Mode == proto.Exclusive {
 			// A claim from before its paths were protected is not renewed, and a lock is taken instead.
 			reply, err := g.Mesh.Renew(ctx, proto.RenewRequest{Claim: c.ID, Session: g.Session})
@@ -243,6 +245,8 @@ func (g *Guard) hold(ctx context.Context, file checkout.File, req proto.ClaimReq
 		switch {
 		case err != nil:
 			return cover{err: err}
+		case slices.ContainsFunc(outer, isOffered):
+			return cover{offered: &outer[slices.IndexFunc(outer, isOffered)]}
 		case slices.ContainsFunc(outer, holds):
 			return cover{}
 		case len(others) > 0:

@@ -112,7 +112,9 @@ func (n *Node) replaceReplica(runtime string, state *fold.State) {
 	n.grants.Acceptances.ForgetRounds()
 	for _, from := range []*fold.State{old, state} {
 		for record := range from.Claims("") {
-			n.grants.ForeignChanged(n.grants.Table.Folded(runtime, record.ID, state, true, n.clock.Now))
+			before, after := old.Claim(record.ID), state.Claim(record.ID)
+			renewed := before == nil || after == nil || before.At != after.At || before.TTL != after.TTL
+			n.grants.ForeignChanged(n.grants.Table.Folded(runtime, record.ID, state, renewed, n.clock.Now))
 		}
 	}
 	n.post.Replaced(runtime, old)

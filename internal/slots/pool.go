@@ -164,26 +164,28 @@ func (p *pool) share(v *survey) map[string]int {
 	return turns
 }
 
-const slotKept = "the session keeps the slot that it has"
-
 // ask claims a slot without waiting for it: another may come free first.
 func (p *pool) ask(s *seeker, slot int) {
 	req := *s.req
 	req.Paths, req.Slots, req.Wait = []string{proto.SlotPath(p.name.String(), slot)}, 0, 0
-	// Another request of the session may have got the slot for less while this one waited. Claiming
-	// it is then a renewal, which stands whoever is missing, so the level is checked here.
-	held := p.Grants.Table.Same(p.want(req.Session, req.Paths[0], proto.Exclusive))
-	inherits := held != nil && held.Held() && p.Rounds.Clock.Mono > s.since
-	if gap := p.Rounds.Gap(round.LevelOf(req.Require), true, nil); inherits && gap != nil {
-		s.inactive, s.tries, p.stale = p.Rounds.Refusal(gap, slotKept), 0, true
-		return
+	// While this request waited, another of the session may have got the slot with a weaker require.
+	// Claiming it is then a renewal, which stands whoever is missing, so the level is checked here.
+	held, waited := p.Grants.Table.Same(p.want(req.Session, req.Paths[0], proto.Exclusive)), p.Rounds.Clock.Mono > s.since
+	inherits := waited && held != nil && held.Held()
+	if inherits {
+		if gap := p.Rounds.Gap(round.LevelOf(req.Require), true, nil); gap != nil {
+			s.inactive, s.tries, p.stale = p.Rounds.Refusal(gap, "no claim was written"), 0, true
+			return
+		}
+		// With its id, a next try would be answered with this claim, also after a release.
+		req.RequestID = ""
 	}
 	s.asking, s.inactive, s.tries = true, nil, s.tries-1
 	call := p.Calls.Inner(func(reply proto.Reply, err *proto.Error) {
 		s.asking, p.stale = false, true
 		switch granted, ok := reply.(*proto.ClaimReply); {
 		case ok && inherits && req.Require == proto.RequireAll && len(granted.UnseenBy) > 0:
-			s.inactive, s.tries = p.Rounds.Refusal(&round.Gap{Reason: proto.MemberAway, Runtimes: granted.UnseenBy}, slotKept), 0
+			s.inactive, s.tries = p.Rounds.Refusal(&round.Gap{Reason: proto.MemberAway, Runtimes: granted.UnseenBy}, "a slot that the session had was only renewed"), 0
 		case ok:
 			granted.Slot = proto.SlotOf(granted.Claim.Paths)
 			s.granted = granted

@@ -78,7 +78,7 @@ func (ps *Pools) Cancel(req *proto.ReleaseRequest) *proto.ReleaseRequest {
 				continue
 			}
 			s.dismissal, p.stale = proto.Errorf(proto.NotHeld, "the request for a slot was withdrawn; ask again"), true
-			if s.ticket != nil && !s.asking {
+			if s.ticket != nil && !s.asking && s.granted == nil {
 				release = &proto.ReleaseRequest{Claim: s.ticket.ID, Require: req.Require, IfWaiting: p.shares(s)}
 			}
 		}

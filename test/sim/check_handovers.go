@@ -21,8 +21,31 @@ type takeover struct {
 	// giver is the lease that was released for it, and releasedAt when.
 	giver      *lease
 	releasedAt time.Duration
-	// offeredForLess are those who may have accepted an offer of it that did not require all.
-	offeredForLess []proto.Address
+	// offers are all that were made of it, and needsAll says that the offer which it accepted required all.
+	offers   []madeOffer
+	needsAll bool
+}
+
+// madeOffer is an offer with the entry that holds it.
+type madeOffer struct {
+	*proto.Offer
+	entry *record
+}
+
+// offerNeedsAll reports whether the latest offer of a claim that p knew of at a time required all.
+func (w *world) offerNeedsAll(p *process, id string, at time.Duration) (all bool) {
+	for key, giver := range w.ledger.leases {
+		if key.id != id {
+			continue
+		}
+		head := p.foldedBefore(giver.runtime, at)
+		for _, offer := range giver.offers {
+			if giver.runtime == p.name || head != nil && !offer.entry.Mark().After(head.Mark()) {
+				all = offer.Require == proto.RequireAll
+			}
+		}
+	}
+	return all
 }
 
 // checkHandovers follows the hand-overs in an entry, and compares its grants with them.
@@ -33,9 +56,12 @@ func (w *world) checkHandovers(p *process, r *record) {
 		switch {
 		case l == nil:
 		case e.Kind == proto.ClaimOffered, e.Kind == proto.ClaimOfferEnded:
-			if l.offer = e.Offer; e.Offer != nil && e.Offer.Require != proto.RequireAll {
-				l.offeredForLess = append(l.offeredForLess, e.Offer.To)
+			if l.offer = e.Offer; e.Offer != nil {
+				l.offers = append(l.offers, madeOffer{e.Offer, r})
 			}
+		case e.Kind == proto.ClaimAcquired && e.Terms.From != "":
+			// An offer that was folded at the same moment may have come before or after.
+			l.needsAll = w.offerNeedsAll(p, e.Terms.From, at) && w.offerNeedsAll(p, e.Terms.From, at+1)
 		case e.Kind == proto.ClaimAccepted:
 			l.accepted = true
 			if l.excuse == noExcuse {
@@ -96,7 +122,7 @@ func (w *world) checkTakeover(p *process, l *lease) {
 		w.fail(nobodyBetween, "%s is granted %s at the head of the queue, after one of its leases ran out", p.label, l.id)
 	case giver.locked != 0 && l.locked == 0:
 		w.fail(lockAnswered, "%s takes over the lock %s, and is none", l.id, giver.id)
-	case giver.offer != nil && giver.offer.Require == proto.RequireAll && !l.unanimous && !slices.Contains(giver.offeredForLess, giver.offer.To):
+	case l.needsAll && !l.unanimous:
 		w.fail(promise3, "%s takes over %s under require all, unseen by %v", l.id, giver.id, l.unseen)
 	default:
 		w.count(handedOver, giver.owner != l.owner)

@@ -203,8 +203,8 @@ func (t *trial) mendVoters(h *host) {
 		fallthrough
 	case view.Reachable:
 		t.ask(p, &proto.VotersSetRequest{Voters: view.Eligible}, func(reply node.Reply) {
-			// A voter whose clock is far ahead no longer names the journal of a dead holder that the proposer still counts.
-			if reply.Err != nil && reply.Err.Reason == proto.NoMajority && slices.ContainsFunc(t.hosts, func(h *host) bool { return h.wild.since(0) }) {
+			// With clocks minutes apart, the proposer may wait for a dead holder's journal that a new voter has done with.
+			if reply.Err != nil && reply.Err.Reason == proto.NoMajority && slices.ContainsFunc(t.eligible(), func(h *host) bool { return h.wild.since(0) }) {
 				t.sitOut(longestLock + proto.MaxClockSkew)
 			}
 		})
