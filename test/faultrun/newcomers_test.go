@@ -18,6 +18,10 @@ type newcomer struct {
 	stopClients func()
 }
 
+// thinFor is how long a newcomer's link stays thin. On a fast machine the clients write about
+// as much as it carries, and a member behind such a link never catches up.
+const thinFor = 15 * time.Second
+
 // invite starts two newcomers. The second has a slow and thin link.
 func (r *run) invite(inviters []*harness.Sidecar) (mend func()) {
 	for i := range 2 {
@@ -27,6 +31,7 @@ func (r *run) invite(inviters []*harness.Sidecar) (mend func()) {
 		if i == 1 {
 			link.Limit(4 * thinRate)
 			link.Delay(50 * time.Millisecond)
+			time.AfterFunc(thinFor, func() { link.Limit(0) })
 		}
 		s.Start("--join", inviter.InviteVia(link.Address()))
 		var stops []func()
