@@ -109,6 +109,10 @@ func (t *Tracker) Retired(retention time.Duration) (retired []*Member) {
 // peer cannot bring the journal back.
 func (t *Tracker) Drop(m *Member) {
 	m.keepMarkOnly(m.r.Retire())
+	t.deleteStream(m)
+}
+
+func (t *Tracker) deleteStream(m *Member) {
 	m.intake.store = &Store{Runtime: m.name, Op: Drop}
 	t.activate(m)
 	t.departuresChanged()

@@ -16,7 +16,7 @@ func (t *Tracker) RestoreReplica(last *proto.Sealed, header proto.Header) {
 	m.acked, m.intake.tip, m.base = m.r.Folded, m.r.Known, last.Base
 }
 
-// RestoreRoster takes the saved roster, after the replicas.
+// RestoreRoster takes the saved roster, after the replicas. It may drop some of those.
 func (t *Tracker) RestoreRoster(roster *proto.Roster) {
 	t.takeDepartureStamp(roster.Stamp)
 	for _, entry := range roster.Runtimes {
@@ -33,9 +33,14 @@ func (t *Tracker) RestoreRoster(roster *proto.Roster) {
 			continue
 		}
 		m.r.Addresses = entry.Addresses
-		if last := entry.Last; last != nil && m.r.Folded.Bare && last.After(m.r.Folded.Mark) {
+		if last := entry.Last; last != nil && last.After(m.r.Folded.Mark) {
+			// A replica that ends before that mark was being deleted, or fetched anew, when
+			// the last run ended. It may hold claims whose release was folded here.
+			remnant := !m.r.Folded.Bare
 			t.learn(m, *last)
-			m.keepMarkOnly(*last)
+			if m.keepMarkOnly(*last); remnant {
+				t.deleteStream(m)
+			}
 		}
 		if m.r.Departure != nil {
 			m.r.DepartedSince = entry.Since

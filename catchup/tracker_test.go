@@ -311,3 +311,16 @@ func TestHistoryWaitsAWhileForTheCheckpointThatCoversIt(t *testing.T) {
 		}
 	}
 }
+
+func TestAStartDropsAReplicaThatEndsBeforeItsDeletedOne(t *testing.T) {
+	theirs := journalOf("b", 3, "")
+	for stored, dropped := range map[*proto.Sealed]bool{theirs[0]: true, theirs[1]: false, theirs[2]: false} {
+		tracker := New(Config{Mesh: testMesh, Name: "a", Signer: signerOf("a")}, proto.Now{Wall: 1e15})
+		tracker.RestoreReplica(stored, proto.Header{})
+		tracker.RestoreRoster(&proto.Roster{Runtimes: proto.List[proto.RosterEntry]{{Runtime: "b", Key: stored.Key, Last: new(theirs[1].Mark())}}})
+		out, _ := tracker.Flush()
+		if got := len(out.Stores) == 1 && out.Stores[0].Op == Drop; got != dropped || tracker.Member("b").Mark().Seq < 2 {
+			t.Errorf("with %d entries the stores are %+v, and the mark is %v", stored.Seq, out.Stores, tracker.Member("b").Mark())
+		}
+	}
+}

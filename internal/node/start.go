@@ -96,6 +96,7 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 	}
 	if recovery.Roster != nil {
 		n.tracker.RestoreRoster(recovery.Roster)
+		names = slices.DeleteFunc(names, func(name string) bool { return n.peers.Get(name).Folded.Bare })
 	}
 	if n.config.Inviter != "" {
 		n.tracker.Expect(n.config.Inviter)

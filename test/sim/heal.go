@@ -122,16 +122,16 @@ func (t *trial) operate() {
 	}
 	t.settleNames()
 	t.forgetForks()
+	if t.voting && t.healing && len(t.present()) > 0 {
+		t.operateVoters()
+		// That may have restarted a host, or let one stop or halt.
+		for _, h := range t.present() {
+			t.start(h)
+		}
+	}
 	present = t.present()
 	if len(present) == 0 {
 		t.fail("no false halt", "no runtime is left")
-	}
-	if t.voting && t.healing {
-		t.operateVoters()
-		// That may have restarted a host, or let a stop finish.
-		for _, h := range present {
-			t.start(h)
-		}
 	}
 	reached := map[*host]bool{present[0]: true}
 	for range present {
