@@ -62,10 +62,10 @@ func TestAHubsReasonIsReadAfterItHasHungUp(t *testing.T) {
 	// This relay has closed each socket before the client can write to it.
 	relay, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	defer relay.Close()
+	defer func() { _ = relay.Close() }()
 	upstream, err := net.Dial("tcp", hub.Addr().String())
 	must(t, err)
-	defer upstream.Close()
+	defer func() { _ = upstream.Close() }()
 	refusal, err := io.ReadAll(upstream)
 	must(t, err)
 	go func() {

@@ -222,6 +222,15 @@ func (h *hook) files() (files []checkout.File) {
 	return files
 }
 
+// offerDenial says why a session may not edit under a claim that is on offer. Only the owner can take an offer back.
+func offerDenial(c *proto.Claim, session string) string {
+	whose, wayOut := "your claim "+c.ID, "keep it with `meshd handover "+c.ID+" --cancel`"
+	if c.Session != session {
+		whose, wayOut = "the claim "+c.ID+" of "+c.Session, "ask that session to keep it"
+	}
+	return safe(fmt.Sprintf("meshd: %s is offered to %s, who can take it at any moment. Leave its files alone, or %s.", whose, c.OfferedTo, wayOut))
+}
+
 // editHook is its name in the log.
 const editHook = "edit hook"
 
@@ -257,8 +266,7 @@ func (h *hook) edit(ctx context.Context, files []checkout.File) error {
 		agent.Refused(ctx, editHook, verdict.Blocks, nil)
 		h.answer.Deny = h.denial(verdict.Blocks)
 	case verdict.Offered != nil:
-		h.answer.Deny = safe(fmt.Sprintf("meshd: your claim %s is offered to %s, who can take it at any moment. Leave its files alone, "+
-			"or keep it with `meshd handover %[1]s --cancel`.", verdict.Offered.ID, verdict.Offered.OfferedTo))
+		h.answer.Deny = offerDenial(verdict.Offered, agent.Guard.Session)
 	case verdict.Stale.Stops():
 		agent.Refused(ctx, editHook, nil, verdict.Stale.Lacks)
 		h.answer.Deny = h.staleWarning(verdict.Stale)

@@ -28,7 +28,7 @@ type Verdict struct {
 	Blocks []Block
 	// Shared are the session's claims that another agent works under. Each file stops an agent once.
 	Shared []Block
-	// Offered is a claim on the files that the session has offered to another, or nil.
+	// Offered is a claim on the files that the session, or one that it runs inside, has offered to another. It is nil if there is none.
 	Offered *proto.Claim
 	// Stale is what the checkout lacks of the files, if the agent is to hear of it.
 	Stale Stale

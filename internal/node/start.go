@@ -96,7 +96,13 @@ func (l *Loader) Start(now proto.Now, recovery Recovery) *Node {
 	}
 	if recovery.Roster != nil {
 		n.tracker.RestoreRoster(recovery.Roster)
-		names = slices.DeleteFunc(names, func(name string) bool { return n.peers.Get(name).Folded.Bare })
+		names = slices.DeleteFunc(names, func(name string) bool {
+			dropped := n.peers.Get(name).Folded.Bare
+			if dropped {
+				delete(n.trouble.newer, name)
+			}
+			return dropped
+		})
 	}
 	if n.config.Inviter != "" {
 		n.tracker.Expect(n.config.Inviter)

@@ -49,6 +49,8 @@ type seeker struct {
 	tries int
 	// inactive is the refusal of its last claim, if members or voters were missing.
 	inactive *proto.Error
+	// inherited is the claim that it was granted, if another request of its session made that.
+	inherited *claims.Claim
 	// Either of these ends it, as soon as it is not asking.
 	granted   *proto.ClaimReply
 	dismissal *proto.Error
@@ -177,7 +179,7 @@ func (p *pool) ask(s *seeker, slot int) {
 			s.inactive, s.tries, p.stale = p.Rounds.Refusal(gap, "no claim was written"), 0, true
 			return
 		}
-		// With its id, a next try would be answered with this claim, also after a release.
+		// Its id is recorded with the answer. Otherwise a next try would be answered with this claim, also after a release.
 		req.RequestID = ""
 	}
 	s.asking, s.inactive, s.tries = true, nil, s.tries-1
@@ -188,7 +190,9 @@ func (p *pool) ask(s *seeker, slot int) {
 			s.inactive, s.tries = p.Rounds.Refusal(&round.Gap{Reason: proto.MemberAway, Runtimes: granted.UnseenBy}, "a slot that the session had was only renewed"), 0
 		case ok:
 			granted.Slot = proto.SlotOf(granted.Claim.Paths)
-			s.granted = granted
+			if s.granted = granted; inherits {
+				s.inherited = held
+			}
 		case err.Code == proto.ClaimConflict:
 			for _, c := range err.Conflicts {
 				p.alive = append(p.alive, c.ID)
@@ -251,9 +255,13 @@ func (p *pool) end(s *seeker) {
 	if s.ticket != nil && s.ticket.End == nil && !p.shares(s) {
 		p.release(s.ticket.ID)
 	}
-	if s.granted != nil {
+	switch {
+	case s.inherited != nil:
+		p.Grants.AddRequestID(s.inherited, s.req.RequestID)
+		s.call.ReplyWhenStored(func() proto.Reply { return s.granted })
+	case s.granted != nil:
 		s.call.Reply(s.granted)
-	} else {
+	default:
 		s.call.RefuseWhenStored(s.dismissal)
 	}
 }
