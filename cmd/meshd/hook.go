@@ -266,7 +266,7 @@ func (h *hook) edit(ctx context.Context, files []checkout.File) error {
 		agent.Refused(ctx, editHook, verdict.Blocks, nil)
 		h.answer.Deny = h.denial(verdict.Blocks)
 	case verdict.Offered != nil:
-		h.answer.Deny = offerDenial(verdict.Offered, agent.Guard.Session)
+		h.answer.Deny = offerDenial(verdict.Offered, agent.Session)
 	case verdict.Stale.Stops():
 		agent.Refused(ctx, editHook, nil, verdict.Stale.Lacks)
 		h.answer.Deny = h.staleWarning(verdict.Stale)
