@@ -107,7 +107,7 @@ func writePinned(t *testing.T, dir string) {
 
 // A release that changes what is on disk pins one more directory, with
 //
-//	go test ./test -run PinnedDirector -pin v2
+//	go test ./test -run PinnedDirector -pin v3
 //
 // and leaves the earlier ones as they are.
 func TestPinnedDirectoriesOpenWholeAtAnyDate(t *testing.T) {
