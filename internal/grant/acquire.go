@@ -53,16 +53,11 @@ func (g *Grants) Claim(call *answer.Call, req *proto.ClaimRequest) *proto.Error 
 		}
 		b.lock = true
 	}
-	g.AddRequestID(c, req.RequestID)
+	if req.RequestID != "" {
+		g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, RequestID: req.RequestID})
+	}
 	g.join(b, a)
 	return nil
-}
-
-// AddRequestID records that a live claim also answers the request with this id. Its lease stays as it is.
-func (g *Grants) AddRequestID(c *claims.Claim, id string) {
-	if id != "" && c.End == nil {
-		g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, RequestID: id})
-	}
 }
 
 func ttlOr(ttl *proto.Duration, otherwise time.Duration) time.Duration {

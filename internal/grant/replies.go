@@ -45,6 +45,17 @@ func (g *Grants) replyHeld(call *answer.Call, c *claims.Claim, p promise, err *p
 	}
 }
 
+// ReplyWithID records that a grant, which was answered just now, is also that of the
+// request with this id. It answers again once that is stored.
+func (g *Grants) ReplyWithID(call *answer.Call, granted *proto.ClaimReply, id string) {
+	c, p := g.Table.Get(g.peers.Self, granted.Claim.ID), promise{stamp: g.journal.LastStored(), unseen: granted.UnseenBy}
+	if !granted.ExclusiveUntil.IsZero() {
+		p.until = proto.Micros(granted.ExclusiveUntil.UnixMicro())
+	}
+	g.emit(c, &proto.Event{Kind: proto.ClaimRenewed, RequestID: id})
+	g.journal.WhenStored(func(err *proto.Error) { g.replyHeld(call, c, p, err) })
+}
+
 // replyAsItStands answers with one of our claims, and writes nothing.
 func (g *Grants) replyAsItStands(call *answer.Call, record *proto.ClaimRecord, level round.Level) {
 	latest := func() *proto.ClaimRecord { return cmp.Or(g.journal.Stored.Claim(record.ID), record) }

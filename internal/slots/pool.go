@@ -49,8 +49,6 @@ type seeker struct {
 	tries int
 	// inactive is the refusal of its last claim, if members or voters were missing.
 	inactive *proto.Error
-	// inherited is the claim that it was granted, if another request of its session made that.
-	inherited *claims.Claim
 	// Either of these ends it, as soon as it is not asking.
 	granted   *proto.ClaimReply
 	dismissal *proto.Error
@@ -173,38 +171,52 @@ func (p *pool) ask(s *seeker, slot int) {
 	// While this request waited, another of the session may have got the slot with a weaker require.
 	// Claiming it is then a renewal, which stands whoever is missing, so the level is checked here.
 	held, waited := p.Grants.Table.Same(p.want(req.Session, req.Paths[0], proto.Exclusive)), p.Rounds.Clock.Mono > s.since
-	inherits := waited && held != nil && held.Held()
-	if inherits {
+	then := func(reply proto.Reply, err *proto.Error) { p.answered(s, reply, err) }
+	if waited && held != nil && held.Held() {
 		if gap := p.Rounds.Gap(round.LevelOf(req.Require), true, nil); gap != nil {
 			s.inactive, s.tries, p.stale = p.Rounds.Refusal(gap, "no claim was written"), 0, true
 			return
 		}
-		// Its id is recorded with the answer. Otherwise a next try would be answered with this claim, also after a release.
-		req.RequestID = ""
+		// The id is recorded only on success. Otherwise a next try would be answered with this claim, also after a release.
+		req.RequestID, then = "", p.inherit(s, s.req.RequestID)
 	}
 	s.asking, s.inactive, s.tries = true, nil, s.tries-1
-	call := p.Calls.Inner(func(reply proto.Reply, err *proto.Error) {
-		s.asking, p.stale = false, true
-		switch granted, ok := reply.(*proto.ClaimReply); {
-		case ok && inherits && req.Require == proto.RequireAll && len(granted.UnseenBy) > 0:
-			s.inactive, s.tries = p.Rounds.Refusal(&round.Gap{Reason: proto.MemberAway, Runtimes: granted.UnseenBy}, "a slot that the session had was only renewed"), 0
-		case ok:
-			granted.Slot = proto.SlotOf(granted.Claim.Paths)
-			if s.granted = granted; inherits {
-				s.inherited = held
-			}
-		case err.Code == proto.ClaimConflict:
-			for _, c := range err.Conflicts {
-				p.alive = append(p.alive, c.ID)
-			}
-		case err.Code == proto.NotActive:
-			s.inactive, s.tries = err, 0
-		default:
-			s.dismissal = cmp.Or(s.dismissal, err)
-		}
-	})
+	call := p.Calls.Inner(then)
 	if err := p.Grants.Claim(call, &req); err != nil {
 		call.Refuse(err)
+	}
+}
+
+// inherit takes the renewal of a session's slot for a seeker's grant, if it met the
+// seeker's require. It first records id, unless that is empty.
+func (p *pool) inherit(s *seeker, id string) func(proto.Reply, *proto.Error) {
+	return func(reply proto.Reply, err *proto.Error) {
+		switch granted, ok := reply.(*proto.ClaimReply); {
+		case ok && s.req.Require == proto.RequireAll && len(granted.UnseenBy) > 0:
+			p.answered(s, nil, p.Rounds.Refusal(&round.Gap{Reason: proto.MemberAway, Runtimes: granted.UnseenBy}, "a slot that the session had was only renewed"))
+		case ok && id != "":
+			p.Grants.ReplyWithID(p.Calls.Inner(p.inherit(s, "")), granted, id)
+		default:
+			p.answered(s, reply, err)
+		}
+	}
+}
+
+// answered takes the answer to a seeker's claim of a slot.
+func (p *pool) answered(s *seeker, reply proto.Reply, err *proto.Error) {
+	s.asking, p.stale = false, true
+	switch granted, ok := reply.(*proto.ClaimReply); {
+	case ok:
+		granted.Slot = proto.SlotOf(granted.Claim.Paths)
+		s.granted = granted
+	case err.Code == proto.ClaimConflict:
+		for _, c := range err.Conflicts {
+			p.alive = append(p.alive, c.ID)
+		}
+	case err.Code == proto.NotActive:
+		s.inactive, s.tries = err, 0
+	default:
+		s.dismissal = cmp.Or(s.dismissal, err)
 	}
 }
 
@@ -255,13 +267,9 @@ func (p *pool) end(s *seeker) {
 	if s.ticket != nil && s.ticket.End == nil && !p.shares(s) {
 		p.release(s.ticket.ID)
 	}
-	switch {
-	case s.inherited != nil:
-		p.Grants.AddRequestID(s.inherited, s.req.RequestID)
-		s.call.ReplyWhenStored(func() proto.Reply { return s.granted })
-	case s.granted != nil:
+	if s.granted != nil {
 		s.call.Reply(s.granted)
-	default:
+	} else {
 		s.call.RefuseWhenStored(s.dismissal)
 	}
 }
