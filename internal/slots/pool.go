@@ -178,7 +178,7 @@ func (p *pool) ask(s *seeker, slot int) {
 			return
 		}
 		// The id is recorded only on success. Otherwise a next try would be answered with this claim, also after a release.
-		req.RequestID, then = "", p.inherit(s, s.req.RequestID)
+		req.RequestID, then = "", p.inherit(s, then)
 	}
 	s.asking, s.inactive, s.tries = true, nil, s.tries-1
 	call := p.Calls.Inner(then)
@@ -188,16 +188,16 @@ func (p *pool) ask(s *seeker, slot int) {
 }
 
 // inherit takes the renewal of a session's slot for a seeker's grant, if it met the
-// seeker's require. It first records id, unless that is empty.
-func (p *pool) inherit(s *seeker, id string) func(proto.Reply, *proto.Error) {
+// seeker's require. It records the request's id before it calls then.
+func (p *pool) inherit(s *seeker, then func(proto.Reply, *proto.Error)) func(proto.Reply, *proto.Error) {
 	return func(reply proto.Reply, err *proto.Error) {
 		switch granted, ok := reply.(*proto.ClaimReply); {
 		case ok && s.req.Require == proto.RequireAll && len(granted.UnseenBy) > 0:
-			p.answered(s, nil, p.Rounds.Refusal(&round.Gap{Reason: proto.MemberAway, Runtimes: granted.UnseenBy}, "a slot that the session had was only renewed"))
-		case ok && id != "":
-			p.Grants.ReplyWithID(p.Calls.Inner(p.inherit(s, "")), granted, id)
+			then(nil, p.Rounds.Refusal(&round.Gap{Reason: proto.MemberAway, Runtimes: granted.UnseenBy}, "a slot that the session had was only renewed"))
+		case ok && s.req.RequestID != "":
+			p.Grants.ReplyWithID(p.Calls.Inner(then), granted, s.req.RequestID)
 		default:
-			p.answered(s, reply, err)
+			then(reply, err)
 		}
 	}
 }
