@@ -25,8 +25,8 @@ type heldAck struct {
 	stamp    proto.Stamp
 }
 
-func (t *Tracker) takeAck(m *Member, marks []*proto.Position) {
-	ours, theirs := roster.PositionOf(marks, t.Name), roster.PositionOf(marks, m.name)
+func (t *Tracker) takeAck(m *Member, marks roster.Marks) {
+	ours, theirs := marks.Of(t.Name), marks.Of(m.name)
 	if ours == nil || ours.Key != t.own.position.Key {
 		m.r.Acks.Mark = proto.Mark{}
 		return

@@ -38,9 +38,7 @@ type beats struct {
 	last, due time.Duration
 	urgent    bool
 	// latest is our last beat to everyone.
-	latest    *statement
-	shortener shortener
-	hashes    markHashes
+	latest *statement
 	// relays holds the members whose latest beat is still to be passed on, at relayAt.
 	relays  []*Member
 	relayAt time.Duration
@@ -61,13 +59,16 @@ type lastBeats struct {
 	// overtaken it, and previous is the count of the one before.
 	latest   *statement
 	previous uint64
-	// neighbours are the runtimes that got latest straight from it, in order of name.
-	neighbours []string
+	// table is the last that was taken, from any beat or a greeting.
+	table *table
 }
 
-func (p *lastBeats) reaches(runtime string) bool {
-	_, found := slices.BinarySearch(p.neighbours, runtime)
-	return found
+// circle returns whom its latest beat to everyone reached, or nil if that is not known.
+func (p *lastBeats) circle() *circle {
+	if p.latest == nil {
+		return nil
+	}
+	return p.latest.circle
 }
 
 // Observe raises the stamp that our beats carry to at least stamp, and returns it.
@@ -92,9 +93,7 @@ func (t *Tracker) introduce(l *link) {
 	for _, m := range t.active {
 		relayed := m.r.Heard() && t.relaysBetween(m, l)
 		if m.lastBeats.latest != nil && (m.name == l.peer || relayed) {
-			beat := m.lastBeats.latest.whole()
-			beat.Urgent = true
-			bundle = append(bundle, beat)
+			bundle = appendUrgent(bundle, m.lastBeats.latest.form(l.readsShort))
 		}
 	}
 	t.out.sendBundle(bundle, l.id)
@@ -112,12 +111,20 @@ func (t *Tracker) repeatWhole(l *link, runtimes []string) {
 			latest = m.lastBeats.latest
 		}
 		if latest != nil {
-			beat := latest.whole()
-			beat.Urgent = true
-			bundle = append(bundle, beat)
+			bundle = appendUrgent(bundle, latest.whole())
 		}
 	}
 	t.out.sendBundle(bundle, l.id)
+}
+
+// appendUrgent adds a beat, if there is one, and asks relays not to hold it back.
+func appendUrgent(bundle []*proto.Beat, beat *proto.Beat) []*proto.Beat {
+	if beat == nil {
+		return bundle
+	}
+	urgent := *beat
+	urgent.Urgent = true
+	return append(bundle, &urgent)
 }
 
 func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
@@ -129,76 +136,60 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 		t.forwardAck(from, b)
 		return
 	}
-	var before *statement
+	var earlier lastBeats
 	if m := t.members[b.Runtime]; m != nil && m.r.Key == b.Key {
 		if !m.lastBeats.isNews(b) {
 			m.noteRoute(from, b)
 			t.correctCount(m, from, b)
 			return
 		}
-		before = m.lastBeats.latest
+		earlier = m.lastBeats
 	}
-	report, err := proto.DecodeReport(b.Report)
-	if err != nil {
-		return
-	}
-	neighbour := from
-	if from.peer != b.Runtime {
-		neighbour = nil
-	}
-	if neighbour != nil && b.To == "" {
-		t.compareDeparted(from, report.Departed)
-	}
-	said := before.complete(b, report, t.hashes())
+	said := t.read(b, earlier)
 	if said == nil {
-		t.takeUnread(from, b, report)
 		return
 	}
-	report = said.report
-	m := t.identify(b.Runtime, b.Key, report.Marks)
+	toEveryone := b.To == ""
+	if toEveryone && from.peer == b.Runtime {
+		t.compareDeparted(from, said.report.Departed)
+	}
+	// An ack is not asked for again: the next beat will say all that it did.
+	if toEveryone && said.lost {
+		from.outbox.Unread = append(from.outbox.Unread, b.Runtime)
+	}
+	m := t.identify(b.Runtime, b.Key, said.head)
 	if m == nil {
 		return
 	}
-	urgent := b.Urgent || !m.r.Heard()
-	if b.Count > m.lastBeats.count {
+	urgent, newest := b.Urgent || !m.r.Heard(), b.Count > m.lastBeats.count
+	if newest {
+		t.hear(m, said.report.Clock, said.head)
+		t.Observe(said.report.Stamp)
+		m.r.Joining = said.report.Joining
+	}
+	// A beat without its marks acks nothing. It still shows that its runtime is alive and how
+	// far its journal goes, which holds our grants back as any beat would.
+	if newest && said.table != nil {
 		m.lastBeats.count = b.Count
-		t.hear(m, report.Clock, report.Marks)
-		t.Observe(report.Stamp)
-		m.r.Joining = report.Joining
-		t.takeMarks(m, neighbour, report.Marks)
-		t.takeVote(m, report)
+		t.takeMarks(m, from, said.table)
+		t.takeVote(m, said)
 	} else {
-		t.offerHead(from, m, report)
+		t.offerHead(from, m, said.head)
 	}
-	if b.To == "" {
-		t.takeBroadcast(m, said, urgent)
-		m.noteRoute(from, b)
-	}
-}
-
-// takeUnread takes a short beat that cannot be completed. It acks nothing, but shows that
-// its runtime is alive and how far its journal goes, which holds our grants back as any
-// beat would. Only one to everyone is asked for whole: the next will say all that an ack did.
-func (t *Tracker) takeUnread(from *link, b *proto.Beat, report *proto.Report) {
-	if b.To == "" {
-		from.outbox.Unread = append(from.outbox.Unread, b.Runtime)
-	}
-	m := t.identify(b.Runtime, b.Key, report.Carried())
-	if m == nil || b.Count <= m.lastBeats.count {
+	if !toEveryone {
 		return
 	}
-	t.hear(m, report.Clock, report.Carried())
-	t.Observe(report.Stamp)
-	m.r.Joining = report.Joining
-	if b.To == "" {
-		m.announce(report)
-		m.noteRoute(from, b)
+	m.announce(said)
+	if !said.lost {
+		t.takeBroadcast(m, said, urgent)
 	}
+	m.noteRoute(from, b)
 }
 
 // announce takes what a beat to everyone says of its own runtime.
-func (m *Member) announce(report *proto.Report) {
-	m.r.Announced = roster.Announced{Latest: roster.PositionOf(report.Carried(), m.name).Mark, Due: m.r.Announced.Latest}
+func (m *Member) announce(said *statement) {
+	report := said.report
+	m.r.Announced = roster.Announced{Latest: said.head.Mark, Due: m.r.Announced.Latest}
 	m.r.Version, m.r.Features = report.Version[:min(len(report.Version), maxVersionBytes)], report.Features
 }
 
@@ -225,17 +216,19 @@ func (t *Tracker) correctCount(m *Member, from *link, b *proto.Beat) {
 	if b.To != "" || from.peer != m.name && m.r.Heard() || bytes.Equal(b.Report, latest.Report) {
 		return
 	}
-	if report, err := proto.DecodeReport(b.Report); err == nil && !latest.repeatedBy(b, report, t.hashes()) {
-		t.out.sendBundle([]*proto.Beat{latest.whole()}, from.id)
-		t.offerHead(from, m, report)
+	if report, err := proto.DecodeReport(b.Report); err == nil && !latest.repeatedBy(b, report) {
+		if beat := latest.form(from.readsShort); beat != nil {
+			t.out.sendBundle([]*proto.Beat{beat}, from.id)
+		}
+		t.offerHead(from, m, headOf(report, m.name))
 	}
 }
 
-// offerHead takes a neighbour's own head from a beat that a later one has overtaken.
-// The later one may have come from a copy of its directory, and the neighbour's
-// journal would then never be fetched.
-func (t *Tracker) offerHead(from *link, m *Member, report *proto.Report) {
-	if head := roster.PositionOf(report.Carried(), m.name); head != nil && from.peer == m.name && head.Mark.After(from.has[m.name]) {
+// offerHead takes a neighbour's own head from a beat whose other marks are not taken. If a
+// later beat has overtaken it, that may have come from a copy of its directory, and the
+// neighbour's journal would then never be fetched.
+func (t *Tracker) offerHead(from *link, m *Member, head *proto.Position) {
+	if head != nil && from.peer == m.name && head.Mark.After(from.has[m.name]) {
 		t.offer(from, m, head)
 	}
 }
@@ -253,16 +246,12 @@ func (t *Tracker) takeBroadcast(m *Member, said *statement, urgent bool) {
 		m.lastBeats.previous = m.lastBeats.latest.Count
 	}
 	report, onward := said.report, *said.Beat
-	m.announce(report)
 	onward.Hops, onward.Urgent = onward.Hops+1, urgent
-	said.Beat, m.lastBeats.latest, m.lastBeats.neighbours = &onward, said, report.Neighbours
-	if !slices.IsSorted(report.Neighbours) {
-		m.lastBeats.neighbours = slices.Sorted(slices.Values(report.Neighbours))
-	}
+	said.Beat, m.lastBeats.latest = &onward, said
 	if addresses := report.Addresses[:min(len(report.Addresses), maxAddresses)]; !slices.Equal(m.r.Addresses, addresses) {
 		m.r.Addresses, t.rosterDirty = addresses, true
 	}
-	if !slices.ContainsFunc(t.links, func(l *link) bool { return t.needsRelay(m, l) }) {
+	if said.circle == t.ownCircle() || !slices.ContainsFunc(t.links, func(l *link) bool { return t.needsRelay(m, l) }) {
 		return
 	}
 	q := &t.beats
@@ -284,15 +273,15 @@ func (t *Tracker) sendBeats() {
 	}
 	var ack *statement
 	for _, m := range t.active {
-		if !m.ackDue {
+		if !m.ackDue || t.ackWaits(m) {
 			continue
 		}
 		m.ackDue = false
 		if l := t.links.toward(m); l != nil && m.r.Heard() {
 			if ack == nil {
-				ack = t.newBeat(&proto.Report{})
+				ack = t.newBeat(&proto.Report{}, nil)
 			}
-			directed := *ack.form(l.hasWhole && m.r.Features.Has(proto.FeatureShortBeats))
+			directed := *ack.form(m.r.Features.Has(proto.FeatureShortBeats))
 			directed.To = m.name
 			t.out.sendBundle([]*proto.Beat{&directed}, l.id)
 		}
@@ -313,20 +302,20 @@ func (t *Tracker) beatToEveryone() {
 	}
 	q.last, q.due, q.urgent = t.now.Mono, t.now.Mono+untilSecond, false
 	if len(t.links) == 0 {
+		// The budget is not saved up, or all members would spend theirs at once when a hub returns.
+		t.shortener.marksAt, t.shortener.circleAt = t.now.Mono, t.now.Mono
 		return
 	}
 	report := &proto.Report{Departed: t.departedSum(), Addresses: t.Addresses, Version: t.Version, Features: proto.KnownFeatures}
 	var short, whole []proto.LinkID
 	for _, l := range t.links {
-		report.Neighbours = append(report.Neighbours, l.peer)
-		if l.readsShort && l.hasWhole {
+		if l.readsShort {
 			short = append(short, l.id)
 		} else {
-			whole, l.hasWhole = append(whole, l.id), true
+			whole = append(whole, l.id)
 		}
 	}
-	slices.Sort(report.Neighbours)
-	q.latest = t.newBeat(report)
+	q.latest = t.newBeat(report, t.ownCircle())
 	q.latest.Urgent = urgent
 	t.out.sendBundle([]*proto.Beat{q.latest.Beat}, short...)
 	if len(whole) > 0 {
@@ -334,16 +323,14 @@ func (t *Tracker) beatToEveryone() {
 	}
 }
 
-func (t *Tracker) newBeat(report *proto.Report) *statement {
+// newBeat returns our next beat. Only one to everyone has a circle.
+func (t *Tracker) newBeat(report *proto.Report, reaches *circle) *statement {
 	t.beats.count++
-	report.Marks, report.Clock, report.Stamp = t.positions(), t.now.Wall, t.beats.stamp
+	report.Clock, report.Stamp = t.now.Wall, t.beats.stamp
 	report.Joining, report.Voter, report.Voters = t.peers.Joining, t.voting.eligible, t.voting.set
-	said := &statement{Beat: &proto.Beat{Runtime: t.Name, Key: t.own.position.Key, Count: t.beats.count}, report: report}
-	if short := t.beats.shortener.shorten(report, t.now.Mono); short != nil {
-		said.Report = proto.Marshal(short)
-	} else {
-		said.Beat = said.whole()
-	}
+	said := &statement{Beat: &proto.Beat{Runtime: t.Name, Key: t.own.position.Key, Count: t.beats.count}, report: report, table: t.ownTable(), circle: reaches}
+	said.head = said.table.marks.Of(t.Name)
+	said.Report = proto.Marshal(t.shorten(said))
 	return said
 }
 

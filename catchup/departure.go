@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -69,7 +68,7 @@ func (t *Tracker) survives(m *Member, mark proto.Mark) bool {
 		return true
 	}
 	for _, other := range t.active {
-		if p := roster.PositionOf(other.r.Acks.Marks, m.name); other != m && other.r.IsMember() && other.r.Heard() && p != nil && p.Mark.After(mark) {
+		if p := other.r.Acks.Marks.Of(m.name); other != m && other.r.IsMember() && other.r.Heard() && p != nil && p.Mark.After(mark) {
 			return true
 		}
 	}
@@ -142,7 +141,7 @@ func (t *Tracker) departedPositions() (positions proto.List[proto.Position]) {
 	}
 	for _, m := range t.Runtimes() {
 		if m.r.Departure != nil {
-			positions = append(positions, m.position())
+			positions = append(positions, new(m.position()))
 		}
 	}
 	return positions

@@ -16,9 +16,9 @@ const (
 	maxStalls  = 4
 )
 
-// offer records how far the peer on l can serve m's journal.
+// offer records how far the peer on l can serve m's journal, if that is further than we have it.
 func (t *Tracker) offer(l *link, m *Member, p *proto.Position) {
-	if p.Bare {
+	if p.Bare || !p.Mark.After(m.r.Folded.Mark) {
 		delete(l.has, m.name)
 		return
 	}

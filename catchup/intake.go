@@ -264,6 +264,9 @@ func (t *Tracker) Folded(entries []*proto.Sealed, header proto.Header, stamp pro
 	assert.That(last.Mark().After(m.r.Folded.Mark), "a replica only grows")
 	m.r.Fold(positionOf(last, header))
 	m.base = last.Base
+	for _, e := range entries {
+		m.stamp = stampAfter(e, m.stamp)
+	}
 	t.learn(m, m.r.Folded.Mark)
 	m.confirm()
 	wasDue := m.ackDue

@@ -1,6 +1,7 @@
 package catchup
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -24,6 +25,8 @@ type Member struct {
 
 	// base is where the last whole checkpoint of its replica begins.
 	base uint64
+	// stamp is that of the last event that was folded in this run.
+	stamp proto.Stamp
 	// skipsHistory is set, where history is not wanted, until the first entries arrive.
 	skipsHistory bool
 
@@ -69,36 +72,50 @@ func (t *Tracker) activate(m *Member) {
 	}
 }
 
-// hear takes a sign of life of m, whose marks include its own.
-func (t *Tracker) hear(m *Member, clock proto.Micros, marks []*proto.Position) {
+// hear takes a sign of life of m.
+func (t *Tracker) hear(m *Member, clock proto.Micros, head *proto.Position) {
 	if !m.r.Heard() {
 		t.activate(m)
 		t.chooseAt = t.now.Mono
 	}
-	m.r.Hear(clock, roster.PositionOf(marks, m.name).Mark)
+	m.r.Hear(clock, head.Mark)
 }
 
 // identify returns the member that speaks with a name and key, or nil if the
 // name is another's.
-func (t *Tracker) identify(name string, key proto.Key, marks []*proto.Position) *Member {
-	p := roster.PositionOf(marks, name)
-	if p == nil || p.Key != key || name == t.Name {
+func (t *Tracker) identify(name string, key proto.Key, head *proto.Position) *Member {
+	if head == nil || head.Key != key || name == t.Name {
 		return nil
 	}
-	return t.takePosition(nil, p)
+	return t.takePosition(nil, head)
 }
 
-// takeMarks takes what speaker says of every journal. If it is the peer on a
-// link, from is that link.
-func (t *Tracker) takeMarks(speaker *Member, from *link, marks []*proto.Position) {
-	speaker.r.Acks.Ahead = speaker.r.Acks.Ahead[:0]
-	for _, p := range marks {
-		if t.takePosition(from, p) != nil && t.peers.Misses(p) {
-			speaker.r.Acks.Ahead = append(speaker.r.Acks.Ahead, p)
+// takeMarks takes what speaker says of every journal, which came over a link.
+func (t *Tracker) takeMarks(speaker *Member, from *link, tb *table) {
+	if from.peer == speaker.name {
+		maps.DeleteFunc(from.has, func(runtime string, _ proto.Mark) bool { return tb.marks.Of(runtime) != nil })
+	} else {
+		from = nil
+	}
+	news := tb.news
+	if !tb.sifted {
+		news = tb.marks
+	}
+	tb.news, tb.sifted = nil, true
+	acks := &speaker.r.Acks
+	acks.Ahead = nil
+	for _, p := range news {
+		m := t.takePosition(from, p)
+		if m != nil && t.peers.Misses(p) {
+			acks.Ahead = append(acks.Ahead, p)
+		}
+		// A mark that we have said ourselves never tells us anything again.
+		if m == nil || !samePosition(*p, m.position()) {
+			tb.news = append(tb.news, p)
 		}
 	}
-	speaker.r.Acks.Marks = marks
-	t.takeAck(speaker, marks)
+	acks.Marks, speaker.lastBeats.table = tb.marks, tb
+	t.takeAck(speaker, tb.marks)
 }
 
 // takePosition learns of a runtime from anyone's position of its journal. It
@@ -174,14 +191,14 @@ func (t *Tracker) noteFork(m *Member) {
 }
 
 // position returns what our beats say of m.
-func (m *Member) position() *proto.Position {
+func (m *Member) position() proto.Position {
 	p := m.acked
 	if p.Key != m.r.Key {
 		// Nothing is folded, or only the journal of an earlier owner of the name.
 		p = proto.Position{Runtime: m.name, Key: m.r.Key, Bare: true}
 	}
 	p.Away, p.Forked, p.Departure = !m.r.Heard(), m.r.Forked && p.Mark.Epoch == m.r.Folded.Mark.Epoch, m.r.Departure
-	return &p
+	return p
 }
 
 // positions returns our own head, and our marks of the runtimes that matter.
@@ -190,7 +207,7 @@ func (t *Tracker) positions() proto.List[proto.Position] {
 	positions := append(make(proto.List[proto.Position], 0, len(t.active)+1), &own)
 	for _, m := range t.active {
 		if m.r.Matters() {
-			positions = append(positions, m.position())
+			positions = append(positions, new(m.position()))
 		}
 	}
 	return positions

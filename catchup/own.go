@@ -55,14 +55,20 @@ func (t *Tracker) Remember(e *proto.Sealed) {
 	if !e.Follows(o.position.Mark) {
 		o.recent = nil
 	}
-	if e.BeginsCheckpoint() {
-		o.stamp = max(o.stamp, e.Part.Header.Stamp)
-	}
-	if n := len(e.Events); n > 0 {
-		o.stamp = e.Events[n-1].Stamp
-	}
+	o.stamp = stampAfter(e, o.stamp)
 	o.recent = append(o.recent[max(0, len(o.recent)-recentEntries+1):], recentEntry{e.Hash, o.stamp, t.now.Mono})
 	o.position.Mark, o.base = e.Mark(), e.Base
+}
+
+// stampAfter returns the stamp of a journal's last event once it has an entry, given that before.
+func stampAfter(e *proto.Sealed, before proto.Stamp) proto.Stamp {
+	if n := len(e.Events); n > 0 {
+		return e.Events[n-1].Stamp
+	}
+	if e.BeginsCheckpoint() {
+		return max(before, e.Part.Header.Stamp)
+	}
+	return before
 }
 
 // Committed takes entries of our own journal once they are stored, with the

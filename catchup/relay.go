@@ -19,7 +19,7 @@ type route struct {
 // needsRelay reports whether the peer on l may lack m's latest beat.
 func (t *Tracker) needsRelay(m *Member, l *link) bool {
 	latest := m.lastBeats.latest
-	return latest != nil && l.peer != m.name && t.relaysBetween(m, l) &&
+	return latest != nil && l.peer != m.name && (l.readsShort || latest.table != nil) && t.relaysBetween(m, l) &&
 		!slices.ContainsFunc(m.routes, func(r route) bool { return r.link == l && r.count == latest.Count })
 }
 
@@ -28,7 +28,8 @@ func (t *Tracker) needsRelay(m *Member, l *link) bool {
 // Two runtimes on a hub are about to link. If they do not, only the first by name
 // of those who reach both steps in: a slow hub would not survive help from all.
 func (t *Tracker) relaysBetween(m *Member, l *link) bool {
-	if m.lastBeats.reaches(l.peer) {
+	reached := m.lastBeats.circle()
+	if reached.has(l.peer) {
 		return false
 	}
 	onHub := slices.IndexFunc(m.routes, func(r route) bool { return r.link.kind == proto.LinkHub && r.link.peer == m.name })
@@ -36,11 +37,11 @@ func (t *Tracker) relaysBetween(m *Member, l *link) bool {
 		return true
 	}
 	peer := t.members[l.peer]
-	if peer == nil || t.now.Mono < max(l.upAt, m.routes[onHub].link.upAt)+meetFor {
+	if reached == nil || peer == nil || peer.lastBeats.circle() == nil || t.now.Mono < max(l.upAt, m.routes[onHub].link.upAt)+meetFor {
 		return false
 	}
-	return !slices.ContainsFunc(m.lastBeats.neighbours, func(other string) bool {
-		return other < t.Name && peer.lastBeats.reaches(other)
+	return !slices.ContainsFunc(reached.names, func(other string) bool {
+		return other < t.Name && other != m.name && peer.lastBeats.circle().has(other)
 	})
 }
 
@@ -105,16 +106,19 @@ func (t *Tracker) relay() {
 	var groups []*group
 	byContent := map[string]*group{}
 	for _, l := range t.links {
-		var bundle []*proto.Beat
+		var bundle []*statement
 		content := strconv.AppendBool(nil, l.readsShort)
 		for i, m := range t.beats.relays {
 			if t.needsRelay(m, l) {
-				bundle, content = append(bundle, m.lastBeats.latest.form(l.readsShort)), binary.AppendUvarint(content, uint64(i))
+				bundle, content = append(bundle, m.lastBeats.latest), binary.AppendUvarint(content, uint64(i))
 			}
 		}
 		g := byContent[string(content)]
 		if g == nil {
-			g = &group{beats: bundle}
+			g = new(group)
+			for _, said := range bundle {
+				g.beats = append(g.beats, said.form(l.readsShort))
+			}
 			byContent[string(content)], groups = g, append(groups, g)
 		}
 		g.links = append(g.links, l.id)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,45 +13,38 @@ import (
 	"github.com/meshd/meshd/proto"
 )
 
-// speaker makes the reports of a runtime whose marks and neighbours change by chance.
+// speaker is the tracker of z, whose marks and links change by chance.
 type speaker struct {
-	shortener
-	random     *rand.Rand
-	now        time.Duration
-	marks      [8]*proto.Position
-	neighbours string
+	*Tracker
+	random *rand.Rand
 }
 
-// next returns a beat, short if it can be, and the whole report that it stands for.
-func (s *speaker) next() (*proto.Beat, []byte) {
-	s.now += time.Duration(s.random.IntN(500)) * time.Millisecond
-	switch i := s.random.IntN(len(s.marks)); s.random.IntN(12) {
+func newSpeaker() *speaker {
+	s := &speaker{New(Config{Name: "z", Signer: signerOf("z")}, proto.Now{}), rand.New(rand.NewPCG(1, 2))}
+	for i := range 8 {
+		s.Expect(fmt.Sprint("r", i))
+	}
+	return s
+}
+
+func (s *speaker) next() *statement {
+	s.Advance(proto.Now{Mono: s.now.Mono + time.Duration(s.random.IntN(500))*time.Millisecond})
+	s.own.position.Mark.Seq += s.random.Uint64N(2)
+	switch m := s.active[s.random.IntN(len(s.active))]; s.random.IntN(12) {
 	case 0:
-		s.marks[i] = nil
+		m.r.Departure = &proto.Departure{}
 	case 1, 2:
 		// There are few values, so that marks also change back.
-		s.marks[i] = &proto.Position{Runtime: fmt.Sprint("r", i), Mark: proto.Mark{Seq: s.random.Uint64N(2)}, Locks: s.random.IntN(2) == 0}
-		if s.random.IntN(3) == 0 {
-			s.marks[i].Departure = &proto.Departure{Spent: s.random.IntN(2) == 0}
-		}
+		m.r.Departure, m.acked.Mark.Seq, m.acked.Locks = nil, s.random.Uint64N(2), s.random.IntN(2) == 0
 	case 3:
-		s.neighbours = fmt.Sprint(i % 2)
-	}
-	beat, report := &proto.Beat{To: "a"}, &proto.Report{Marks: proto.List[proto.Position]{{Runtime: "z", Mark: proto.Mark{Seq: uint64(s.now)}}}}
-	for _, p := range s.marks {
-		if p != nil {
-			report.Marks = append(report.Marks, p)
-		}
+		s.circle = circleOf("z", strings.Fields("a b c d e f g h i j")[s.random.IntN(4):])
 	}
 	if s.random.IntN(2) == 0 {
-		beat.To, report.Neighbours = "", []string{"a", "n" + s.neighbours}
+		return s.newBeat(&proto.Report{}, s.ownCircle())
 	}
-	whole := proto.Marshal(report)
-	beat.Report = whole
-	if short := s.shorten(report, s.now); short != nil {
-		beat.Report = proto.Marshal(short)
-	}
-	return beat, whole
+	ack := s.newBeat(&proto.Report{}, nil)
+	ack.To = "a"
+	return ack
 }
 
 func TestAShortReportIsCompletedExactlyOrNotAtAll(t *testing.T) {
@@ -58,32 +52,27 @@ func TestAShortReportIsCompletedExactlyOrNotAtAll(t *testing.T) {
 		*statement
 		at time.Duration
 	}
-	s, short, refused := &speaker{random: rand.New(rand.NewPCG(1, 2))}, 0, 0
+	s, short, refused := newSpeaker(), 0, 0
 	var earlier []sent
-	hashes := markHashes{}
 	for range 1000 {
-		beat, whole := s.next()
-		report, err := proto.DecodeReport(beat.Report)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if report.Changes != nil {
+		spoken := s.next()
+		if len(spoken.Report) < len(spoken.whole().Report) {
 			short++
 		}
 		// A reader may have any earlier beat to everyone as its latest.
 		for i, before := range earlier {
-			switch said := before.complete(beat, report, hashes); {
-			case said != nil && !bytes.Equal(said.whole().Report, whole):
-				t.Fatalf("at %v the report is completed from that of %v as %+v", s.now, before.at, said.report)
-			case said == nil && (i == len(earlier)-1 || s.now-earlier[i+1].at < repeatFor):
-				t.Fatalf("at %v the report cannot be completed from that of %v", s.now, before.at)
-			case said == nil:
+			reader := New(Config{Name: "a", Signer: signerOf("a")}, proto.Now{})
+			switch said := reader.read(spoken.Beat, lastBeats{latest: before.statement}); {
+			case !said.lost && !bytes.Equal(said.whole().Report, spoken.whole().Report):
+				t.Fatalf("at %v the report is completed from that of %v as %+v", s.now.Mono, before.at, said)
+			case said.lost && (i == len(earlier)-1 || s.now.Mono-earlier[i+1].at < repeatFor):
+				t.Fatalf("at %v the report cannot be completed from that of %v", s.now.Mono, before.at)
+			case said.lost:
 				refused++
 			}
 		}
-		if beat.To == "" {
-			report, _ = proto.DecodeReport(whole)
-			earlier = append(earlier[max(0, len(earlier)-20):], sent{&statement{Beat: beat, report: report}, s.now})
+		if spoken.To == "" {
+			earlier = append(earlier[max(0, len(earlier)-20):], sent{spoken, s.now.Mono})
 		}
 	}
 	if short < 500 || refused < 500 {
@@ -91,35 +80,29 @@ func TestAShortReportIsCompletedExactlyOrNotAtAll(t *testing.T) {
 	}
 }
 
-// Hashing a mark encodes it, so allocations count the marks that are hashed.
-func TestAMarkThatManyReportsRepeatIsHashedOnce(t *testing.T) {
-	const members = 64
-	whole := &proto.Report{Neighbours: []string{"a"}}
-	for i := range members {
-		whole.Marks = append(whole.Marks, &proto.Position{Runtime: fmt.Sprintf("r%02d", i)})
-	}
-	short, hashes := shortOf(*whole), markHashes{}
-	short.Changes.Marks = whole.Marks[:members-1]
-	allocations := testing.AllocsPerRun(10, func() {
-		if before := (&statement{report: whole}); before.complete(&proto.Beat{}, &short, hashes) == nil {
-			t.Fatal("the report is not completed")
-		}
-	})
-	if allocations > members/4 {
-		t.Errorf("a report with no new mark takes %v allocations to complete", allocations)
+func TestMembersThatSayTheSameShareOneTableWithNoNews(t *testing.T) {
+	ofB, ofC := journalOf("b", 1, "")[0], journalOf("c", 1, "")[0]
+	s := newScene(proto.KnownFeatures, at(ofB), at(ofC))
+	s.run(ofB)
+	s.run(ofC)
+	s.flush(0)
+	s.beat(proto.Report{Marks: proto.List[proto.Position]{at(ofB), at(s.ours[1]), at(ofC)}})
+	// This is the first that is heard of c, and it carries no mark but its own.
+	report := shortOf("c", proto.Report{Marks: proto.List[proto.Position]{at(ofC), at(s.ours[1]), at(ofB)}})
+	s.Receive(toB, &proto.Frame{Beats: proto.List[proto.Beat]{{Runtime: "c", Key: ofC.Key, Count: 1, Report: proto.Marshal(&report)}}})
+	if b, c := s.Member("b").lastBeats.table, s.Member("c").lastBeats.table; b != c || len(b.news) != 1 || b.news[0].Runtime != "a" {
+		t.Errorf("b says %+v, and c %+v; want one table, of which only our own mark is looked at again", b, c)
 	}
 }
 
-func TestTheHashesOfOldMarksAreForgotten(t *testing.T) {
+func TestOldTablesAreForgotten(t *testing.T) {
 	head := at(journalOf("b", 1, "")[0])
 	s := newScene(proto.KnownFeatures, head)
 	for seq := range uint64(100) {
-		whole := proto.Report{Marks: proto.List[proto.Position]{head, {Runtime: "c", Mark: proto.Mark{Epoch: 1, Seq: seq}}}, Neighbours: []string{"a"}}
-		s.beat(whole)
-		s.beat(shortOf(whole))
-		if kept := len(s.beats.hashes); kept == 0 || kept > hashesPerMember*len(s.members)+1 {
-			t.Fatalf("%d hashes are kept for %d members", kept, len(s.members))
-		}
+		s.beat(proto.Report{Marks: proto.List[proto.Position]{head, {Runtime: "c", Mark: proto.Mark{Epoch: 1, Seq: seq}}}})
+	}
+	if kept := len(s.tables.recent); kept != recentTables {
+		t.Errorf("%d tables are kept", kept)
 	}
 }
 
@@ -138,14 +121,11 @@ func (s *scene) sentBeats(t *testing.T, runtime string) (reports []*proto.Report
 	return reports
 }
 
-// shortOf returns the last of some reports of one runtime in its short form, long after the others.
-func shortOf(reports ...proto.Report) proto.Report {
-	var s shortener
-	var short *proto.Report
-	for i, report := range append(reports, reports[len(reports)-1]) {
-		short = s.shorten(&report, time.Duration(i)*time.Minute)
-	}
-	return *short
+// shortOf returns a report in its short form, long after the last change.
+func shortOf(speaker string, report proto.Report) proto.Report {
+	tb := new(table).with(report.Marks, noneStays, nil)
+	report.Marks, report.Changes = nil, &proto.Changes{Marks: proto.List[proto.Position]{tb.marks.Of(speaker)}, Sum: tb.sum}
+	return report
 }
 
 func TestABeatThatCannotBeCompletedConfirmsNothingAndHoldsGrantsBack(t *testing.T) {
@@ -159,7 +139,7 @@ func TestABeatThatCannotBeCompletedConfirmsNothingAndHoldsGrantsBack(t *testing.
 
 	// The beats that told of c's second entry were lost. This one acks our third.
 	whole := proto.Report{Marks: proto.List[proto.Position]{at(theirs[0]), at(s.ours[2]), at(third[1])}, Neighbours: []string{"a"}}
-	short := shortOf(whole)
+	short := shortOf("b", whole)
 	short.Changes.Marks = append(short.Changes.Marks, at(s.ours[2]))
 	s.beat(short)
 	s.frames = nil
@@ -177,7 +157,7 @@ func TestABeatThatCannotBeCompletedConfirmsNothingAndHoldsGrantsBack(t *testing.
 	}
 
 	s.Advance(proto.Now{Wall: s.now.Wall.Add(time.Minute), Mono: 2 * time.Minute})
-	s.beat(shortOf(proto.Report{Marks: proto.List[proto.Position]{at(theirs[1]), at(s.ours[2])}, Neighbours: []string{"a"}}))
+	s.beat(shortOf("b", proto.Report{Marks: proto.List[proto.Position]{at(theirs[1]), at(s.ours[2])}, Neighbours: []string{"a"}}))
 	if !slices.Contains(round.Backlog(s.peers, nil), "b") {
 		t.Error("b has announced an entry, and a grant does not wait for it")
 	}
@@ -192,10 +172,10 @@ func TestOnlyANeighbourThatReadsShortBeatsIsSentThem(t *testing.T) {
 		whole := proto.Report{Marks: proto.List[proto.Position]{ofB, ofC}, Neighbours: []string{"a"}}
 		s.beat(whole)
 		for range 10 {
-			s.beat(shortOf(whole))
+			s.beat(shortOf("b", whole))
 			s.nextBeat(t)
 		}
-		s.beat(shortOf(whole))
+		s.beat(shortOf("b", whole))
 		s.Advance(proto.Now{Wall: s.now.Wall.Add(time.Second), Mono: s.now.Mono + time.Second})
 		out, _ := s.Flush()
 		s.frames = nil
@@ -226,7 +206,7 @@ func TestTheOtherFormOfABeatIsNotTakenForALostCounter(t *testing.T) {
 	whole := proto.Report{Marks: proto.List[proto.Position]{head, at(s.ours[1])}, Neighbours: []string{"a"}}
 	s.beat(whole)
 	for _, skew := range []proto.Micros{0, 1} {
-		short := shortOf(whole)
+		short := shortOf("b", whole)
 		short.Clock, s.count, s.frames = skew, 0, nil
 		s.beat(short)
 		s.flush(0)

@@ -30,6 +30,9 @@ type Config struct {
 	Version string
 	// SkipHistory has each journal fetched from its last checkpoint after a start.
 	SkipHistory bool
+	// BeatBudget is how many changed marks a second the beats of all members may bring
+	// one runtime. Zero means the default.
+	BeatBudget int
 }
 
 // Tracker is one runtime's view of the others and of its links to them.
@@ -55,10 +58,14 @@ type Tracker struct {
 	// silent and have nothing left to fetch. Routine work visits only these.
 	active []*Member
 	links  links
+	// circle is nil after the links have changed.
+	circle *circle
 
-	beats    beats
-	voting   voting
-	departed departedDigest
+	beats     beats
+	shortener shortener
+	tables    tables
+	voting    voting
+	departed  departedDigest
 	// chooseAt is when the sources of the journals are next looked over.
 	chooseAt    time.Duration
 	rosterDirty bool
@@ -71,9 +78,9 @@ type link struct {
 	kind proto.LinkKind
 	peer string
 	upAt time.Duration
-	// readsShort is set if the peer reads short reports, and hasWhole once it was sent a whole one of ours.
-	readsShort, hasWhole bool
-	// has is how far the peer can serve each journal.
+	// readsShort is set if the peer reads short reports.
+	readsShort bool
+	// has is how far the peer can serve the journals of which it had more than we did.
 	has map[string]proto.Mark
 	// feeds are the journals that the peer follows over this link.
 	feeds map[string]*feed
@@ -150,7 +157,7 @@ type Send struct {
 func New(config Config, now proto.Now) *Tracker {
 	t := &Tracker{Config: config, now: now, peers: roster.New(config.Name, config.Signer.Key(), now), members: map[string]*Member{}}
 	t.own.position = proto.Position{Runtime: config.Name, Key: config.Signer.Key()}
-	t.beats.count = config.BeatCount
+	t.beats.count, t.shortener.changed, t.tables.own = config.BeatCount, map[string]change{}, new(table)
 	return t
 }
 
@@ -162,7 +169,7 @@ func (t *Tracker) Roster() *roster.Roster { return t.peers }
 
 // Greeting returns what this runtime says of itself at the gate.
 func (t *Tracker) Greeting() proto.Greeting {
-	return proto.Greeting{Runtime: t.Name, Key: t.own.position.Key, Clock: t.now.Wall, Marks: t.positions(), Features: proto.KnownFeatures, Stamp: t.departureStamp()}
+	return proto.Greeting{Runtime: t.Name, Key: t.own.position.Key, Clock: t.now.Wall, Marks: t.ownTable().asSaidBy(t.Name), Features: proto.KnownFeatures, Stamp: t.departureStamp()}
 }
 
 // LinkUp takes a link that has passed the gate.
@@ -170,18 +177,18 @@ func (t *Tracker) LinkUp(id proto.LinkID, kind proto.LinkKind, g *proto.Greeting
 	l := &link{id: id, kind: kind, peer: g.Runtime, upAt: t.now.Mono, has: map[string]proto.Mark{}, feeds: map[string]*feed{}}
 	l.readsShort = g.Features.Has(proto.FeatureShortBeats)
 	at, _ := t.links.search(id)
-	t.links, t.peers.Linked = slices.Insert(t.links, at, l), true
+	t.links, t.circle, t.peers.Linked = slices.Insert(t.links, at, l), nil, true
 
 	// The peer may have the name of a departed runtime, and learns that from this
 	// list. So the list is made before the greeting gives the name to the peer's key.
 	l.outbox.Departed, l.outbox.Stamp = t.departedPositions(), t.departureStamp()
 	t.takeDepartureStamp(g.Stamp)
-	if g.Runtime == t.Name {
+	if head := roster.PositionOf(g.Marks, g.Runtime); g.Runtime == t.Name {
 		t.own.compareTwin(g.Marks)
-	} else if m := t.identify(g.Runtime, g.Key, g.Marks); m != nil {
+	} else if m := t.identify(g.Runtime, g.Key, head); m != nil {
 		m.r.Features = g.Features
-		t.hear(m, g.Clock, g.Marks)
-		t.takeMarks(m, l, g.Marks)
+		t.hear(m, g.Clock, head)
+		t.takeMarks(m, l, t.tables.whole(g.Marks))
 	}
 	t.introduce(l)
 	t.chooseAt = t.now.Mono
@@ -204,7 +211,7 @@ func (t *Tracker) LinkDown(id proto.LinkID) {
 		return
 	}
 	t.links = slices.DeleteFunc(t.links, func(other *link) bool { return other == l })
-	t.peers.Linked = len(t.links) > 0
+	t.circle, t.peers.Linked = nil, len(t.links) > 0
 	for _, m := range t.members {
 		m.routes = slices.DeleteFunc(m.routes, func(r route) bool { return r.link == l })
 		if m.intake.source == l {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/internal/round"
 	"github.com/meshd/meshd/proto"
 )
@@ -89,8 +90,8 @@ func (s *scene) nextBeat(t *testing.T) *proto.Report {
 }
 
 func markOf(report *proto.Report, runtime string) (seq uint64, named bool) {
-	if i := slices.IndexFunc(report.Marks, func(p *proto.Position) bool { return p.Runtime == runtime }); i >= 0 {
-		return report.Marks[i].Mark.Seq, true
+	if p := roster.PositionOf(report.Carried(), runtime); p != nil {
+		return p.Mark.Seq, true
 	}
 	return 0, false
 }

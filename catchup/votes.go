@@ -22,15 +22,16 @@ func (t *Tracker) SetVote(eligible bool, set proto.SetID) {
 	}
 }
 
-func (t *Tracker) takeVote(m *Member, report *proto.Report) {
-	vote := roster.Vote{Epoch: roster.PositionOf(report.Marks, m.name).Mark.Epoch, Eligible: report.Voter, Set: report.Voters}
-	if ours := roster.PositionOf(report.Marks, t.Name); ours != nil && ours.Key == t.own.position.Key {
+func (t *Tracker) takeVote(m *Member, said *statement) {
+	report := said.report
+	vote := roster.Vote{Epoch: said.head.Mark.Epoch, Eligible: report.Voter, Set: report.Voters}
+	if ours := said.table.marks.Of(t.Name); ours != nil && ours.Key == t.own.position.Key {
 		if entry, ok := t.own.entry(ours.Mark); ok && entry.hash == ours.Mark.Hash {
 			vote.Stamp = entry.stamp
 		}
 	}
 	t.voting.heardOfVoters = t.voting.heardOfVoters || !report.Voters.IsZero()
-	m.r.HearVote(vote, report.Marks)
+	m.r.HearVote(vote, said.table.marks)
 }
 
 // departureStamp returns the stamp that goes wherever word of departures does. Whoever

@@ -143,6 +143,9 @@ func (c *Changes) fields(w *walker) {
 	records(w, "ma", &c.Marks, (*Position).fields, always)
 	w.texts("go", &c.Gone, unlessEmpty)
 	unsigned(w, "su", &c.Sum, always)
+	unsigned(w, "ci", &c.Circle, unlessEmpty)
+	w.flag("mw", &c.MarksWait)
+	w.flag("nw", &c.NeighboursWait)
 }
 
 func (id *SetID) fields(w *walker) {

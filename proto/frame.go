@@ -160,7 +160,7 @@ type Report struct {
 	Voter  bool  `msgpack:"vr,omitempty"`
 	Voters SetID `msgpack:"vs,omitempty"`
 	// Changes makes the report short. It then has no Marks, so the first release ignores
-	// it, and has Neighbours only if those have changed lately.
+	// it, and has Neighbours only if those are few or have changed lately.
 	Changes *Changes `msgpack:"ch,omitempty"`
 }
 
@@ -169,11 +169,16 @@ type Report struct {
 type Changes struct {
 	// Marks has the runtime's own head, and then the marks that have changed lately.
 	Marks List[Position] `msgpack:"ma"`
-	// Gone names the runtimes that it has lately stopped naming.
+	// Gone names the runtimes that it has lately stopped naming, in order.
 	Gone []string `msgpack:"go,omitempty"`
-	// Sum adds up the hashes of all the marks but its own, as encoded, and in a beat to
-	// everyone that of its neighbours. So a new field of [Position] needs a new feature.
+	// Sum adds up the hashes of all its marks, as encoded. So a new field of [Position]
+	// needs a new feature.
 	Sum uint64 `msgpack:"su"`
+	// Circle is the hash of its own name and its neighbours', if those are many.
+	Circle uint64 `msgpack:"ci,omitempty"`
+	// MarksWait and NeighboursWait say that a change of those is left to a later beat.
+	MarksWait      bool `msgpack:"mw,omitempty"`
+	NeighboursWait bool `msgpack:"nw,omitempty"`
 }
 
 // Carried returns the marks that are in the report itself, whether it is whole or short.

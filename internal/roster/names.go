@@ -70,7 +70,7 @@ func (r *Runtime) yieldsNameTo(p *proto.Position) bool {
 
 // KnowsHeirOf reports whether r's marks give other's name to a later runtime.
 func (r *Runtime) KnowsHeirOf(other *Runtime) bool {
-	p := PositionOf(r.Acks.Marks, other.Name)
+	p := r.Acks.Marks.Of(other.Name)
 	return p != nil && p.Key != other.Key && p.Mark.Epoch > other.Known.Epoch
 }
 

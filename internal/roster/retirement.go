@@ -11,7 +11,7 @@ import (
 // holds: one of the first release, which has yet to fetch its journal.
 func (r *Runtime) MayForget() *proto.Error {
 	older := r.roster.Names(func(m *Runtime) bool {
-		p := PositionOf(m.Acks.Marks, r.Name)
+		p := m.Acks.Marks.Of(r.Name)
 		return m != r && m.Heard() && m.Lacks(proto.FeatureForgottenLeases) && (p == nil || r.Folded.Mark.After(p.Mark))
 	})
 	if len(older) == 0 || !r.roster.HasLeases(r.Name) {

@@ -74,8 +74,9 @@ type Acks struct {
 	Missed proto.Stamp
 	// Marks are those of its latest beat, and Ahead those that were beyond ours then.
 	// Forgotten adds to Ahead for a release whose beats leave out forgotten runtimes.
-	Marks, Ahead, Forgotten []*proto.Position
-	Votes                   Votes
+	Marks            Marks
+	Ahead, Forgotten []*proto.Position
+	Votes            Votes
 }
 
 // Hear takes a sign of life, with the runtime's clock and head.

@@ -92,7 +92,7 @@ func (r *Runtime) Has(p proto.Position) bool {
 	if p.Runtime == r.Name {
 		return p.Key == r.Key
 	}
-	has := PositionOf(r.Acks.Marks, p.Runtime)
+	has := r.Acks.Marks.Of(p.Runtime)
 	return has != nil && !has.Bare && has.Key == p.Key && !p.Mark.After(has.Mark)
 }
 

@@ -195,7 +195,7 @@ func (p *process) forgetting() bool { return p.asks(proto.SubjectForget) }
 func (w *world) disagreement() string {
 	present := w.present()
 	for _, h := range present {
-		if p := h.process; p == nil || p.asleep || p.stopping || p.view == nil || len(p.stores) > 0 {
+		if p := h.process; p == nil || p.asleep || p.stopping || p.view == nil && !w.lean || len(p.stores) > 0 {
 			return h.label + " is busy"
 		}
 	}

@@ -63,6 +63,10 @@ func (w *world) connect(a, b *host) *wire {
 			return x
 		}
 	}
+	return w.lay(a, b)
+}
+
+func (w *world) lay(a, b *host) *wire {
 	w.note(a, "is wired to %s", b.label)
 	x := &wire{hosts: [2]*host{a, b}, usual: speed{w.farLatency + w.between(time.Millisecond, 15*time.Millisecond), w.farRate}}
 	x.speed = x.usual

@@ -98,9 +98,9 @@ func (w *world) give(p *process, input node.Input) {
 }
 
 func (w *world) step(p *process) {
-	now, inputs := w.clock(p), p.batch()
+	now, inputs := w.clock(p), p.batch(w.lean)
 	p.readings = append(p.readings, reading{now.Wall, w.now})
-	if w.noteInputs(p, inputs) {
+	if w.noteInputs(p, inputs) && !w.lean {
 		// What readers see changes only with a store, so this misses nothing.
 		inputs = append(inputs, w.newCall(p, &proto.StateRequest{}, nil).request())
 	}
@@ -134,12 +134,12 @@ func (w *world) step(p *process) {
 	}
 }
 
-// batch takes the inputs of one step. A store's result comes only first, so that
-// every reply of the step can be compared with one state of the disk.
-func (p *process) batch() []node.Input {
+// batch takes the inputs of one step. Unless it takes all, a store's result comes only
+// first, so that every reply of the step can be compared with one state of the disk.
+func (p *process) batch(all bool) []node.Input {
 	n := min(1, len(p.inputs))
 	for ; n < len(p.inputs); n++ {
-		if _, stored := p.inputs[n].(node.Stored); stored {
+		if _, stored := p.inputs[n].(node.Stored); stored && !all {
 			break
 		}
 	}
@@ -161,7 +161,7 @@ func (w *world) noteInputs(p *process, inputs []node.Input) (stored bool) {
 			}
 		case node.Received:
 			for _, b := range in.Frame.Beats {
-				if b.To == "" {
+				if b.To == "" && !w.lean {
 					p.heard = append(p.heard, heardBeat{beatID{b.Runtime, b.Count}, w.now})
 				}
 			}

@@ -25,6 +25,10 @@ func runSeed(seed uint64, detail verbosity) runResult {
 		// The wires then say which of a hub's clients can reach each other.
 		w.linkKind = proto.LinkHub
 	}
+	if seed%7 == 3 {
+		// Changes then wait for their turn in beats, as they do in a large mesh.
+		w.tuning.BeatBudget = 5
+	}
 	violation := w.firstViolation(func() {
 		t := newTrial(w, hasVoters(seed), hasJobs(seed))
 		if t.jobs {

@@ -36,6 +36,9 @@ type world struct {
 	steady bool
 	// encode sends frames as bytes. Most runs spare themselves the time.
 	encode bool
+	// lean is for a large mesh. Stores then share a step, as in a sidecar, and are not each
+	// followed by a check of the state. Nor are the beats that were heard kept.
+	lean bool
 	// farLatency and farRate, if set, are added to every wire.
 	farLatency time.Duration
 	farRate    int
