@@ -7,38 +7,51 @@ import (
 )
 
 // A frame on a hub names the links that it is for, so a beat would carry an id for every
-// member to every member. Instead, the set of all of a runtime's links there has one
-// id: the XOR of theirs. A list that ends in that id teaches it to those in the list.
+// member to every member. Instead, the set of all of a runtime's links there has one id,
+// which a new link joins and which changes when a link ends. A list teaches it to those
+// in the list, if it ends in that id and the XOR of all before.
 
-// teachAgainAfter, in units of Timing.Silence, is how often the list is repeated, for a
-// peer that missed it and whose link other frames have kept alive.
+// teachAgainAfter, in units of Timing.Silence, is how often all links are listed, for a
+// peer that missed the list and whose link other frames have kept alive.
 const teachAgainAfter = 15
 
-// group is the set of all links of a carrier, as last sent to.
+// group is the set of all links of a carrier. Its zero value has yet to be formed.
 type group struct {
 	id requestID
-	// formedAt is when it got its present links, and taughtAt when those were last listed.
-	formedAt, taughtAt time.Time
+	// since is when each link was first sent the id, and taughtAt when all were last listed.
+	since    map[requestID]time.Time
+	taughtAt time.Time
 }
 
-// address returns the ids for a frame to all links. The list is sent for as long as a
-// link may be silent, so a peer that misses it throughout links again.
-func (g *group) address(links []requestID, now time.Time, silence time.Duration) []requestID {
-	if id := groupID(links); id != g.id {
-		g.id, g.formedAt = id, now
+// address returns the ids for a frame to all links. A link is listed for as long as it
+// may be silent, so a peer that misses the list throughout links again.
+func (g *group) address(links []requestID, now time.Time, silence time.Duration) (ids []requestID) {
+	if g.since == nil {
+		g.id, g.since = newRequestID(), map[requestID]time.Time{}
 	}
-	if now.Sub(g.formedAt) > silence && now.Sub(g.taughtAt) < teachAgainAfter*silence {
-		return []requestID{g.id}
+	again := now.Sub(g.taughtAt) >= teachAgainAfter*silence
+	if again {
+		g.taughtAt = now
 	}
-	g.taughtAt = now
-	return append(links, g.id)
-}
-
-func groupID(links []requestID) (id requestID) {
 	for _, link := range links {
-		subtle.XORBytes(id[:], id[:], link[:])
+		if g.since[link].IsZero() {
+			g.since[link] = now
+		}
+		if again || now.Sub(g.since[link]) <= silence {
+			ids = append(ids, link)
+		}
 	}
-	return id
+	if ids = append(ids, g.id); len(ids) > 1 {
+		ids = append(ids, xorOf(ids))
+	}
+	return ids
+}
+
+func xorOf(ids []requestID) (sum requestID) {
+	for _, id := range ids {
+		subtle.XORBytes(sum[:], sum[:], id[:])
+	}
+	return sum
 }
 
 // named reports whether a message's ids are for p's link, and learns its group from them.
@@ -47,10 +60,10 @@ func (p *peer) named(ids []requestID) bool {
 		return false
 	}
 	if !slices.Contains(ids, p.link.request) {
-		return len(ids) == 1 && ids[0] == p.link.group && ids[0] != requestID{}
+		return p.link.group != requestID{} && slices.Contains(ids, p.link.group)
 	}
-	if last := len(ids) - 1; ids[last] == groupID(ids[:last]) {
-		p.link.group = ids[last]
+	if len(ids) > 2 && xorOf(ids) == (requestID{}) {
+		p.link.group = ids[len(ids)-2]
 	}
 	return true
 }

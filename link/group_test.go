@@ -23,6 +23,11 @@ func TestAGroupsIDNamesOnlyTheLinksThatWereTaughtIt(t *testing.T) {
 	if ids := send(2*silence, b, c, d); len(ids) != 1 || !taught.named(ids) || !dropped.named(ids) || deaf.named(ids) {
 		t.Fatalf("%v does not name just those who were taught it", ids)
 	}
+	joined := peerOf(requestID{8})
+	if list := send(0, b, c, d, requestID{8}); len(list) != 3 || !taught.named(list) || !joined.named(list) || deaf.named(list) {
+		t.Fatalf("%v does not name just the new link and those who were taught", list)
+	}
+	g = group{}
 	if list := send(silence, b, c); !taught.named(list) || dropped.named(list) {
 		t.Fatalf("the list %v does not name just its links", list)
 	}

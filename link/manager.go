@@ -170,7 +170,7 @@ func (m *Manager) update(change func()) {
 }
 
 // Send queues f for each of the links, and never blocks. It skips a link that
-// has ended or whose queue is full. All links on a hub share one publish.
+// has ended or whose queue is full. As a rule, all links on a hub share one publish.
 func (m *Manager) Send(ids []proto.LinkID, f *proto.Frame) {
 	if len(ids) == 0 {
 		return
@@ -184,6 +184,8 @@ func (m *Manager) Send(ids []proto.LinkID, f *proto.Frame) {
 		hub    *carrier
 		shared = parcel{message: message{kind: kindFrame, body: body}}
 		full   string
+		// Every recipient of a shared frame gets the keys of all, which may outweigh it.
+		apart = len(ids) > 1 && len(body) < len(ids)*keyBoxBytes
 	)
 	m.mu.Lock()
 	for _, id := range ids {
@@ -191,7 +193,7 @@ func (m *Manager) Send(ids []proto.LinkID, f *proto.Frame) {
 		case l == nil || l.carrier.ctx.Err() != nil || l.unlinked.Load() != nil:
 		case !l.queued.take(body):
 			full = l.runtime
-		case l.carrier.kind == proto.LinkHub && (hub == nil || (l.keys == nil) == (shared.keys == nil)):
+		case l.carrier.kind == proto.LinkHub && (l.keys == nil || !apart) && (hub == nil || (l.keys == nil) == (shared.keys == nil)):
 			if l.keys != nil {
 				shared.keys = append(shared.keys, l.keys)
 			}
@@ -237,7 +239,10 @@ func (m *Manager) up(l *link, peer *proto.Greeting) {
 }
 
 func (m *Manager) down(l *link, cause error) {
-	m.update(func() { delete(m.ready, l.id) })
+	m.update(func() {
+		delete(m.ready, l.id)
+		l.carrier.group = group{} // Its peer must not take later frames for its own.
+	})
 	signal(m.changed)
 	m.log.Info().Str("peer", l.runtime).Str("kind", string(l.carrier.kind)).Str("cause", cause.Error()).Msg("link closed")
 	m.cfg.Handler.Down(l.id, errors.Is(cause, errPaused) || errors.Is(cause, errRemoved))
