@@ -19,7 +19,7 @@ func (c *Claim) Leased() time.Duration { return c.leased }
 func (c *Claim) LeasedAfter(stamp proto.Stamp) bool { return c.written > stamp }
 
 // ShortenedAfter reports whether a renewal after stamp made our lease end sooner.
-func (c *Claim) ShortenedAfter(stamp proto.Stamp) bool { return c.shortened > stamp }
+func (c *Claim) ShortenedAfter(stamp proto.Stamp) bool { return c.readRare().shortened > stamp }
 
 // RanOut reports whether the whole of c's ttl has passed on our monotonic clock.
 // For another runtime's claim that is counted from when we stored its lease, so
@@ -68,7 +68,7 @@ func (l *leases) end(c *Claim) time.Duration {
 	mono, wall := c.leased+c.TTL, c.Expires()
 	if c.Locked != 0 {
 		// A lock ends with its confirmed lease. Others may never see a later one.
-		mono, wall = c.locked, c.Locked
+		mono, wall = c.readRare().locked, c.Locked
 	}
 	return min(mono, time.Duration(wall-l.origin)*time.Microsecond)
 }
@@ -86,9 +86,9 @@ func (l *leases) update(c *Claim) {
 	case c.Held() && c.slot == 0:
 		heap.Push(l, c)
 	case c.Held():
-		heap.Fix(l, c.slot-1)
+		heap.Fix(l, int(c.slot)-1)
 	case c.slot != 0:
-		heap.Remove(l, c.slot-1)
+		heap.Remove(l, int(c.slot)-1)
 	}
 }
 
@@ -97,13 +97,13 @@ func (l *leases) Less(i, j int) bool { return l.end(l.claims[i]) < l.end(l.claim
 
 func (l *leases) Swap(i, j int) {
 	l.claims[i], l.claims[j] = l.claims[j], l.claims[i]
-	l.claims[i].slot, l.claims[j].slot = i+1, j+1
+	l.claims[i].slot, l.claims[j].slot = int32(i+1), int32(j+1)
 }
 
 func (l *leases) Push(x any) {
 	c, _ := x.(*Claim)
 	l.claims = append(l.claims, c)
-	c.slot = len(l.claims)
+	c.slot = int32(len(l.claims))
 }
 
 func (l *leases) Pop() any {

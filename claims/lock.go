@@ -50,7 +50,7 @@ func (t *Table) WhollyProtected(c *Claim) bool {
 
 // Confirm says when, on our monotonic clock, the confirmed lease of our lock ends. The
 // event that records that lease must follow at once.
-func (c *Claim) Confirm(until time.Duration) { c.locked = until }
+func (c *Claim) Confirm(until time.Duration) { c.ensureRare().locked = until }
 
 // passed reports whether c and other are locks, and other was granted later. The voters
 // had then seen c's lease end, whatever renewal that they never confirmed is in its journal.

@@ -30,7 +30,7 @@ func (t *Table) granted(c *Claim) iter.Seq[*Claim] {
 			t.searchGranted(c, cmp.Or(t.work, &meter{MaxSteps}))(yield)
 			return
 		}
-		for _, other := range c.rivals {
+		for _, other := range c.readRare().rivals {
 			if !t.gone(other) && !yield(other) {
 				return
 			}
@@ -55,7 +55,8 @@ func (t *Table) searchGranted(c *Claim, work *meter) iter.Seq[*Claim] {
 // lists. It cannot be refused any more, so a search that proves too costly is noted.
 func (t *Table) listRivals(c *Claim) {
 	work := meter{MaxSteps}
-	c.rivals, c.listed = nil, true
+	c.unlist()
+	c.listed = true
 	for other := range t.searchGranted(c, &work) {
 		t.addRival(c, other)
 		t.addRival(other, c)
@@ -68,11 +69,20 @@ func (t *Table) listRivals(c *Claim) {
 func (c *Claim) Uncompared() bool { return c.uncompared }
 
 func (t *Table) addRival(c, rival *Claim) {
-	if !c.listed || slices.Contains(c.rivals, rival) {
+	if !c.listed || slices.Contains(c.readRare().rivals, rival) {
 		return
 	}
-	if c.rivals = append(slices.DeleteFunc(c.rivals, t.gone), rival); len(c.rivals) > maxRivals {
-		c.rivals, c.listed = nil, false
+	rare := c.ensureRare()
+	if rare.rivals = append(slices.DeleteFunc(rare.rivals, t.gone), rival); len(rare.rivals) > maxRivals {
+		c.unlist()
+	}
+}
+
+// unlist drops c's list of rivals.
+func (c *Claim) unlist() {
+	c.listed = false
+	if c.rare != nil {
+		c.rare.rivals = nil
 	}
 }
 

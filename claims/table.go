@@ -28,20 +28,41 @@ type Claim struct {
 	scopes []Scope
 	// leased is when the lease began or was stored here, on our monotonic clock.
 	leased time.Duration
-	// written is the stamp of our last lease since the start, and shortened that of the
-	// last renewal that made the lease end sooner.
-	written, shortened proto.Stamp
-	// locked is when the confirmed lease of our lock ends, on our monotonic clock.
-	locked time.Duration
+	// written is the stamp of our last lease since the start.
+	written proto.Stamp
+	// rare is nil until one of its fields is set.
+	rare *rareFields
 	// protected says whether it overlaps the scopes that it was last compared with.
 	comparedWith *protection
 	protected    bool
-	// slot is its place in the heap of our own leases, from 1.
-	slot int
-	// rivals holds all of a granted claim's rivals while listed is set, and may
-	// still hold some that have ended.
-	rivals             []*Claim
+	// listed says that all of a granted claim's rivals are in its list.
 	listed, uncompared bool
+	// slot is its place in the heap of our own leases, from 1.
+	slot int32
+}
+
+// rareFields are those that most claims never set. Without them a [Claim] is a third smaller.
+type rareFields struct {
+	// shortened is the stamp of the last renewal that made our lease end sooner.
+	shortened proto.Stamp
+	// locked is when the confirmed lease of our lock ends, on our monotonic clock.
+	locked time.Duration
+	// rivals is the claim's list, which may still hold some that have ended.
+	rivals []*Claim
+}
+
+func (c *Claim) readRare() rareFields {
+	if c.rare == nil {
+		return rareFields{}
+	}
+	return *c.rare
+}
+
+func (c *Claim) ensureRare() *rareFields {
+	if c.rare == nil {
+		c.rare = new(rareFields)
+	}
+	return c.rare
 }
 
 // Table holds the live claims. A search for plain paths takes time in proportion
@@ -112,7 +133,9 @@ func (t *Table) RestoreOwn(state *fold.State, now proto.Now) {
 	for record := range state.Claims("") {
 		c := t.add(t.self, record)
 		c.stored, c.leased = record, now.Mono-wall.Sub(record.At)
-		c.locked = now.Mono + record.Locked.Sub(wall)
+		if record.Locked != 0 {
+			c.ensureRare().locked = now.Mono + record.Locked.Sub(wall)
+		}
 		t.remember(record)
 		t.leases.update(c)
 	}
@@ -130,11 +153,14 @@ func (t *Table) Queued(change fold.Change, now proto.Now) *Claim {
 		t.remember(record)
 	}
 	if record.Expires() < c.Expires() {
-		c.shortened = change.Event.Stamp
+		c.ensureRare().shortened = change.Event.Stamp
 	}
 	t.update(c, record)
 	if change.Event.TTL > 0 {
-		c.leased, c.written, c.locked = now.Mono, change.Event.Stamp, min(c.locked, now.Mono+c.TTL)
+		c.leased, c.written = now.Mono, change.Event.Stamp
+		if c.rare != nil {
+			c.rare.locked = min(c.rare.locked, now.Mono+c.TTL)
+		}
 	}
 	if record.End != nil {
 		if key := c.Want().key(); t.byWant[key] == c {
@@ -211,7 +237,7 @@ func (t *Table) update(c *Claim, record *proto.ClaimRecord) {
 			t.byWant[c.Want().key()] = c
 		}
 	} else if record.Fence == 0 {
-		c.rivals, c.listed = nil, false
+		c.unlist()
 	}
 }
 
@@ -220,7 +246,7 @@ func (t *Table) remove(c *Claim) {
 		t.index(c.Terms.Mode).remove(scope, c)
 	}
 	t.bySession.Delete(c)
-	c.rivals = nil
+	c.unlist()
 	owned := t.byRuntime[c.Runtime]
 	if delete(owned, c.ID); len(owned) == 0 && c.Runtime != t.self {
 		delete(t.byRuntime, c.Runtime)
