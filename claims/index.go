@@ -18,32 +18,12 @@ type index[V comparable] struct {
 	root indexNode[V]
 }
 
-// indexNode holds the values of one key at most. That key ends at the node,
-// unless the node is a leaf: a key goes only as deep as it takes to tell it from
-// all others, so a long path costs no more than a short one.
-type indexNode[V comparable] struct {
-	key string
-	// values counts how often each was added.
-	values   denseMap[indexValue[V], int]
-	children denseMap[string, *indexNode[V]]
-	// patterns names the children that have a wildcard, other than **.
-	patterns *affixTable
-	// endings has at least those of the values here and below.
-	endings endings
-}
-
-// indexValue tells a.go from a.go/, which share a key.
-type indexValue[V comparable] struct {
-	value V
-	file  bool
-}
-
 // add files v under s. A pair that is added twice stays until it is removed twice.
 func (x *index[V]) add(s Scope, v V) {
 	n, ending := &x.root, endingsOf(s.key, s.file)
 	for offset := 0; !n.empty() && !n.holds(s.key); {
 		if offset < len(n.key) {
-			leaf := n.child(segmentAt(n.key, offset))
+			leaf := n.ensureChild(segmentAt(n.key, offset))
 			leaf.takeValues(n)
 			leaf.endings = n.endings
 		}
@@ -52,10 +32,10 @@ func (x *index[V]) add(s Scope, v V) {
 		}
 		n.endings |= ending
 		segment := segmentAt(s.key, offset)
-		n, offset = n.child(segment), offset+len(segment)+1
+		n, offset = n.ensureChild(segment), offset+len(segment)+1
 	}
 	n.key, n.endings = s.key, n.endings|ending
-	*n.values.ensure(indexValue[V]{v, s.file})++
+	n.addValue(indexValue[V]{v, s.file})
 }
 
 // remove undoes one add, if there was one.
@@ -81,61 +61,21 @@ func segmentAt(key string, offset int) string {
 	return segment
 }
 
-func (n *indexNode[V]) empty() bool { return n.values.len() == 0 && n.children.len() == 0 }
-
-func (n *indexNode[V]) holds(key string) bool { return n.values.len() > 0 && n.key == key }
-
-func (n *indexNode[V]) takeValues(from *indexNode[V]) {
-	n.key, n.values = from.key, from.values
-	from.key, from.values = "", denseMap[indexValue[V], int]{}
-}
-
-// child returns the child for a segment, which it makes if need be.
-func (n *indexNode[V]) child(segment string) *indexNode[V] {
-	child := n.children.ensure(segment)
-	if *child == nil {
-		*child = new(indexNode[V])
-		if isAffixed(segment) {
-			if n.patterns == nil {
-				n.patterns = new(affixTable)
-			}
-			n.patterns.add(segment)
-		}
-	}
-	return *child
-}
-
-func (n *indexNode[V]) dropChild(segment string) {
-	n.children.delete(segment)
-	if isAffixed(segment) {
-		if n.patterns.remove(segment); n.patterns.empty() {
-			n.patterns = nil
-		}
-	}
-}
-
 func (n *indexNode[V]) remove(key string, offset int, v indexValue[V]) {
 	switch {
 	case n.holds(key):
-		if count := n.values.find(v); count != nil {
-			if *count--; *count == 0 {
-				n.values.delete(v)
-			}
-		}
-		if n.values.len() == 0 {
-			n.key = ""
-		}
+		n.removeValue(v)
 	case offset < len(key):
 		segment := segmentAt(key, offset)
-		if child := n.children.get(segment); child != nil {
+		if child := n.child(segment); child != nil {
 			if child.remove(key, offset+len(segment)+1, v); child.empty() {
 				n.dropChild(segment)
 			}
 		}
 	}
 	// A key with no other beside it moves back up.
-	if n.values.len() == 0 && n.children.len() == 1 {
-		if only := n.children.items[0]; only.value.children.len() == 0 {
+	if !n.hasValues() && len(n.children()) == 1 {
+		if only := n.children()[0]; len(only.value.children()) == 0 {
 			n.takeValues(only.value)
 			n.dropChild(only.key)
 		}
@@ -168,7 +108,7 @@ func (q *indexSearch[V]) follow(n *indexNode[V], rest []string, literal, afterAn
 	if !q.work.spend(nodeSteps + len(next)) {
 		return false
 	}
-	if n.children.len() == 0 || literal && len(rest) == 0 || slices.Contains(next, anySegments) {
+	if len(n.children()) == 0 || literal && len(rest) == 0 || slices.Contains(next, anySegments) {
 		return q.everything(n)
 	}
 	if !q.offer(n) {
@@ -183,11 +123,11 @@ func (q *indexSearch[V]) follow(n *indexNode[V], rest []string, literal, afterAn
 			}
 			return q.follow(child, rest[i+1:], literal && name == segment, afterAny)
 		}
-		if !q.work.spend(n.patterns.lookUps(segment)) || !n.candidates(segment, descend) {
+		if !q.work.spend(n.more.patterns.lookUps(segment)) || !n.candidates(segment, descend) {
 			return false
 		}
 	}
-	child := n.children.get(anySegments)
+	child := n.child(anySegments)
 	return child == nil || q.follow(child, rest, false, true)
 }
 
@@ -195,18 +135,18 @@ func (q *indexSearch[V]) meetsAny(name string, segments []string) bool {
 	return slices.ContainsFunc(segments, func(segment string) bool { return q.work.segmentsMeet(name, segment) })
 }
 
-// candidates visits at least the children whose names meet segment.
+// candidates visits at least the children whose names meet segment. The node must have a child.
 func (n *indexNode[V]) candidates(segment string, visit func(string, *indexNode[V]) bool) bool {
 	if hasWildcard(segment) {
-		for _, child := range n.children.items {
+		for _, child := range n.children() {
 			if !visit(child.key, child.value) {
 				return false
 			}
 		}
 		return true
 	}
-	byName := func(name string) bool { return visit(name, n.children.get(name)) }
-	return byName(segment) && (n.patterns == nil || n.patterns.fitting(segment, byName))
+	byName := func(name string) bool { return visit(name, n.child(name)) }
+	return byName(segment) && (n.more.patterns == nil || n.more.patterns.fitting(segment, byName))
 }
 
 func (q *indexSearch[V]) everything(n *indexNode[V]) bool {
@@ -216,7 +156,7 @@ func (q *indexSearch[V]) everything(n *indexNode[V]) bool {
 	if !q.work.spend(nodeSteps) || !q.offer(n) {
 		return false
 	}
-	for _, child := range n.children.items {
+	for _, child := range n.children() {
 		if !q.everything(child.value) {
 			return false
 		}
@@ -226,13 +166,13 @@ func (q *indexSearch[V]) everything(n *indexNode[V]) bool {
 
 // offer yields those of n's own values that do overlap the scope.
 func (q *indexSearch[V]) offer(n *indexNode[V]) bool {
-	if n.values.len() == 0 || n.values.len() == 1 && n.values.items[0].key.value == q.except {
+	if !n.hasValues() || n.countValues() == 1 && n.first.value == q.except {
 		return true
 	}
 	q.work.spend(len(n.key) / 16)
 	held := Scope{key: n.key, wild: hasWildcard(n.key)}
-	if n.values.len() == 1 {
-		only := n.values.items[0].key
+	if n.countValues() == 1 {
+		only := n.first
 		held.file = only.file
 		return !q.scope.overlaps(held, q.work) || q.work.spend(foundSteps) && q.yield(only.value)
 	}
@@ -241,8 +181,8 @@ func (q *indexSearch[V]) offer(n *indexNode[V]) bool {
 	}
 	held.file = hasExtension(n.key)
 	filesToo := !held.file || q.scope.overlaps(held, q.work)
-	for _, item := range n.values.items {
-		if !q.work.spend(foundSteps) || (filesToo || !item.key.file) && !q.yield(item.key.value) {
+	for i := range n.countValues() {
+		if v := n.value(i); !q.work.spend(foundSteps) || (filesToo || !v.file) && !q.yield(v.value) {
 			return false
 		}
 	}

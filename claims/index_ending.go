@@ -59,14 +59,14 @@ func (e endings) has(needed endings) bool { return e&needed == needed }
 // refilter forgets the endings that have gone from below n, if that is quick.
 // A filter that is too full only costs time.
 func (n *indexNode[V]) refilter() {
-	if n.values.len()+n.children.len() > denseSearchLimit {
+	if n.countValues()+len(n.children()) > denseSearchLimit {
 		return
 	}
 	n.endings = 0
-	for _, item := range n.values.items {
-		n.endings |= endingsOf(n.key, item.key.file)
+	for i := range n.countValues() {
+		n.endings |= endingsOf(n.key, n.value(i).file)
 	}
-	for _, child := range n.children.items {
+	for _, child := range n.children() {
 		n.endings |= child.value.endings
 	}
 }

@@ -133,7 +133,7 @@ func TestANameIsLookedUpAmongItsSiblings(t *testing.T) {
 			return true
 		})
 		if looked != 1 {
-			t.Errorf("looking for %s comes to %d of %d siblings", name, looked, x.root.children.len())
+			t.Errorf("looking for %s comes to %d of %d siblings", name, looked, len(x.root.children()))
 		}
 	}
 }
@@ -145,7 +145,7 @@ func TestASearchForAnExtensionKeepsOutOfOtherDirectories(t *testing.T) {
 	}
 	x.add(mustParseScope(t, "docs/a.md"), -1)
 	directory, query := mustParseScope(t, "src/generated"), mustParseScope(t, "**/*.md")
-	entersSrc := func() bool { return x.root.children.get("src").endings.has(neededBy(query)) }
+	entersSrc := func() bool { return x.root.child("src").endings.has(neededBy(query)) }
 
 	x.add(directory, -2)
 	if got := slices.Sorted(x.overlapping(query, noValue, nil)); !entersSrc() || !slices.Equal(got, []int{-2, -1}) {
