@@ -15,6 +15,7 @@ import (
 // claims from its first moment, and leaves once the mesh has recovered.
 type newcomer struct {
 	*harness.Sidecar
+	role        proto.Role
 	stopClients func()
 }
 
@@ -22,9 +23,10 @@ type newcomer struct {
 // as much as it carries, and a member behind such a link never catches up.
 const thinFor = 15 * time.Second
 
-// invite starts two newcomers. The second has a slow and thin link.
+// invite starts two newcomers. The second has a slow and thin link. In a restricted mesh the
+// first is a job, and the second a member, whose admission has to spread during the faults.
 func (r *run) invite(inviters []*harness.Sidecar) (mend func()) {
-	for i := range 2 {
+	for i, role := range []proto.Role{proto.RoleCI, proto.RoleMember} {
 		inviter := inviters[i%len(inviters)]
 		s := harness.New(r.t, fmt.Sprint("job", r.clients), "--ephemeral")
 		link := harness.NewProxy(r.t, inviter.PeerAddress)
@@ -33,7 +35,7 @@ func (r *run) invite(inviters []*harness.Sidecar) (mend func()) {
 			link.Delay(50 * time.Millisecond)
 			time.AfterFunc(thinFor, func() { link.Limit(0) })
 		}
-		s.Start("--join", inviter.InviteVia(link.Address()))
+		s.Start("--join", r.inviteVia(inviter, link.Address(), role))
 		var stops []func()
 		for _, require := range []proto.Require{lockLevel(), proto.RequireLinked} {
 			stops = append(stops, r.startClientsOn([]*harness.Sidecar{s}, func(_ context.Context, w *worker) {
@@ -41,7 +43,7 @@ func (r *run) invite(inviters []*harness.Sidecar) (mend func()) {
 				w.hold(require)
 			}))
 		}
-		n := newcomer{s, func() { together(stops) }}
+		n := newcomer{s, role, func() { together(stops) }}
 		r.t.Cleanup(n.stopClients)
 		r.newcomers = append(r.newcomers, n)
 	}
@@ -75,6 +77,7 @@ func (r *run) dismissNewcomers() {
 			}
 			return nil
 		})
+		r.awaitAdmitted(n.Name, n.role)
 		n.Stop()
 	}
 	r.newcomers = nil

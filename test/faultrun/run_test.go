@@ -48,10 +48,17 @@ func TestFaultRun(t *testing.T) {
 		voter := fmt.Sprint("--voter=", *withVoters && slices.Contains(voters, name))
 		sidecars = append(sidecars, harness.New(t, name, "--checkpoint-events", "200", "--retain-bytes", "16GiB", voter))
 	}
+	var invites map[proto.Role]string
+	if *restricted {
+		invites = restrict(sidecars[0])
+	}
 	r := &run{t: t, mesh: harness.Connect(t, harness.Full, sidecars...), history: &history{counts: make(map[string]int)}, began: time.Now()}
-	r.killed, r.restarts = map[string]time.Time{}, map[*harness.Sidecar][]time.Time{}
+	r.invites, r.killed, r.restarts = invites, map[string]time.Time{}, map[*harness.Sidecar][]time.Time{}
 	defer func() { t.Logf("seed %d, %s:%s", *seed, time.Since(r.began).Round(time.Second), r.history.summary()) }()
 
+	for _, name := range runtimes[1:] {
+		r.awaitAdmitted(name, proto.RoleMember)
+	}
 	if r.faults = faults; *withVoters {
 		r.faults = append(slices.Clone(faults), fault{"a job is killed", (*run).killJob})
 		r.elect()
@@ -74,6 +81,8 @@ type run struct {
 	history *history
 	began   time.Time
 	clients uint64
+	// invites are those for newcomers to a restricted mesh.
+	invites map[proto.Role]string
 	// newcomers are those of the current episode.
 	newcomers []newcomer
 	faults    []fault

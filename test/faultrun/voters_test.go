@@ -57,7 +57,7 @@ func (r *run) probe(e episode) {
 // Nobody is asked to forget it.
 func (r *run) killJob(inviters []*harness.Sidecar) (mend func()) {
 	s := harness.New(r.t, fmt.Sprint("job", r.clients), "--ephemeral")
-	s.Start("--join", inviters[0].Invite())
+	s.Start("--join", r.inviteVia(inviters[0], inviters[0].PeerAddress(), proto.RoleCI))
 	stop := r.startClientsOn([]*harness.Sidecar{s, s}, func(_ context.Context, w *worker) {
 		w.inviter = inviters[0].Name
 		w.hold(lockLevel())
