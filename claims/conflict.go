@@ -30,7 +30,7 @@ func overlapping(w Want, work *meter, indexes ...*index[*Claim]) iter.Seq[*Claim
 		for _, x := range indexes {
 			for _, scope := range w.scopes {
 				for c := range x.overlapping(scope, w.claim, work) {
-					if len(w.scopes) > 1 || len(c.scopes) > 1 {
+					if len(w.scopes) > 1 || len(c.scopes()) > 1 {
 						if seen[c] {
 							continue
 						}

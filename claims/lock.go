@@ -42,8 +42,8 @@ func (t *Table) Protected(w Want) bool {
 
 // WhollyProtected reports whether every claim that conflicts with c is in a protected scope.
 func (t *Table) WhollyProtected(c *Claim) bool {
-	work := &meter{freeSteps + len(c.scopes)*freePathSteps}
-	return t.protection != nil && !slices.ContainsFunc(c.scopes, func(own Scope) bool {
+	work := &meter{freeSteps + len(c.scopes())*freePathSteps}
+	return t.protection != nil && !slices.ContainsFunc(c.scopes(), func(own Scope) bool {
 		return !slices.ContainsFunc(t.protection.scopes, func(scope Scope) bool { return scope.covers(own, work) })
 	})
 }

@@ -33,7 +33,7 @@ func holdOwn(t testing.TB, n int) (table *Table, queued, stored *fold.State) {
 }
 
 func TestALiveClaimIsSmall(t *testing.T) {
-	const live, mostBytes = 100_000, 800
+	const live, mostBytes = 100_000, 760
 	before := liveHeapBytes()
 	table, queued, stored := holdOwn(t, live)
 	each := (liveHeapBytes() - before) / live

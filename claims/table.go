@@ -25,7 +25,8 @@ type Claim struct {
 
 	// stored is the record that readers see. It is nil until one is stored.
 	stored *proto.ClaimRecord
-	scopes []Scope
+	// only is the scope of a claim that has one path, as most do.
+	only [1]Scope
 	// leased is when the lease began or was stored here, on our monotonic clock.
 	leased time.Duration
 	// written is the stamp of our last lease since the start.
@@ -41,14 +42,23 @@ type Claim struct {
 	slot int32
 }
 
-// rareFields are those that most claims never set. Without them a [Claim] is a third smaller.
+// rareFields are those that most claims never set. Keeping them apart makes a [Claim] smaller.
 type rareFields struct {
+	// scopes is nil if the claim has just one.
+	scopes []Scope
 	// shortened is the stamp of the last renewal that made our lease end sooner.
 	shortened proto.Stamp
 	// locked is when the confirmed lease of our lock ends, on our monotonic clock.
 	locked time.Duration
 	// rivals is the claim's list, which may still hold some that have ended.
 	rivals []*Claim
+}
+
+func (c *Claim) scopes() []Scope {
+	if c.rare != nil && c.rare.scopes != nil {
+		return c.rare.scopes
+	}
+	return c.only[:]
 }
 
 func (c *Claim) readRare() rareFields {
@@ -208,12 +218,16 @@ func (t *Table) Folded(runtime, id string, state *fold.State, leased bool, now p
 }
 
 func (t *Table) add(runtime string, record *proto.ClaimRecord) *Claim {
-	c := &Claim{ClaimRecord: record, Runtime: runtime, scopes: make([]Scope, len(record.Terms.Paths))}
+	c := &Claim{ClaimRecord: record, Runtime: runtime}
+	if n := len(record.Terms.Paths); n != 1 {
+		c.ensureRare().scopes = make([]Scope, n)
+	}
+	scopes := c.scopes()
 	for i, path := range record.Terms.Paths {
 		// A path that only a newer release can read stands for everything: the
 		// zero scope. That errs on the side of refusing.
-		c.scopes[i], _ = ParseScope(path)
-		t.index(record.Terms.Mode).add(c.scopes[i], c)
+		scopes[i], _ = ParseScope(path)
+		t.index(record.Terms.Mode).add(scopes[i], c)
 	}
 	if t.byRuntime[runtime] == nil {
 		t.byRuntime[runtime] = map[string]*Claim{}
@@ -242,7 +256,7 @@ func (t *Table) update(c *Claim, record *proto.ClaimRecord) {
 }
 
 func (t *Table) remove(c *Claim) {
-	for _, scope := range c.scopes {
+	for _, scope := range c.scopes() {
 		t.index(c.Terms.Mode).remove(scope, c)
 	}
 	t.bySession.Delete(c)

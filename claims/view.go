@@ -104,5 +104,5 @@ func (c *Claim) Overlaps(scope Scope) bool { return c.overlaps(scope, nil) }
 func (t *Table) Overlaps(c *Claim, scope Scope) bool { return c.overlaps(scope, t.work) }
 
 func (c *Claim) overlaps(scope Scope, work *meter) bool {
-	return slices.ContainsFunc(c.scopes, func(own Scope) bool { return scope.overlaps(own, work) })
+	return slices.ContainsFunc(c.scopes(), func(own Scope) bool { return scope.overlaps(own, work) })
 }

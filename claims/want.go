@@ -34,7 +34,7 @@ func NewWant(owner proto.Address, paths []string, mode proto.Mode) (Want, error)
 
 // Want returns what c claims.
 func (c *Claim) Want() Want {
-	return Want{owner: c.owner(), mode: c.Terms.Mode, scopes: c.scopes, claim: c}
+	return Want{owner: c.owner(), mode: c.Terms.Mode, scopes: c.scopes(), claim: c}
 }
 
 // For returns the same scopes and mode, as another session would want them.
@@ -72,11 +72,11 @@ func (w Want) key() (key uint64) {
 // Same returns our live claim for exactly what w asks, or nil.
 func (t *Table) Same(w Want) *Claim {
 	c := t.byWant[w.key()]
-	if c == nil || c.owner() != w.owner || c.Terms.Mode != w.mode || len(c.scopes) != len(w.scopes) {
+	if c == nil || c.owner() != w.owner || c.Terms.Mode != w.mode || len(c.scopes()) != len(w.scopes) {
 		return nil
 	}
 	for _, scope := range w.scopes {
-		if !slices.ContainsFunc(c.scopes, scope.sameAs) {
+		if !slices.ContainsFunc(c.scopes(), scope.sameAs) {
 			return nil
 		}
 	}
@@ -131,7 +131,7 @@ func (t *Table) Covers(c *Claim, w Want) bool { return c.covers(w, t.work) }
 
 func (c *Claim) covers(w Want, work *meter) bool {
 	uncovered := func(part Scope) bool {
-		return !slices.ContainsFunc(c.scopes, func(whole Scope) bool { return whole.covers(part, work) })
+		return !slices.ContainsFunc(c.scopes(), func(whole Scope) bool { return whole.covers(part, work) })
 	}
 	return (c.Terms.Mode == proto.Exclusive || c.Terms.Mode == w.mode) && !slices.ContainsFunc(w.scopes, uncovered)
 }
