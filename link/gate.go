@@ -39,8 +39,11 @@ func (c *carrier) statement(request requestID, greeting proto.Greeting) *stateme
 }
 
 // greet returns our registration or accepting reply, and in a restricted mesh our half of the exchange.
-func (c *carrier) greet(kind messageKind, request requestID, to *proto.Key) (m message, exchange *ecdh.PrivateKey) {
+func (c *carrier) greet(p *peer, kind messageKind, request requestID, to *proto.Key) (m message, exchange *ecdh.PrivateKey) {
 	s := c.statement(request, c.m.cfg.Handler.Greeting())
+	if c.kind == proto.LinkHub {
+		s.Received = p.sizes.received
+	}
 	if s.Greeting.Access != nil {
 		exchange = newExchange()
 		s.Exchange, s.For = exchange.PublicKey().Bytes(), to
@@ -63,7 +66,7 @@ func (c *carrier) refuse(p *peer, refused *proto.Error) {
 // register asks p for a link.
 func (c *carrier) register(p *peer, deadline time.Time) {
 	p.pending = &registration{request: newRequestID(), deadline: deadline}
-	p.pending.sent, p.pending.exchange = c.greet(kindRegister, p.pending.request, nil)
+	p.pending.sent, p.pending.exchange = c.greet(p, kindRegister, p.pending.request, nil)
 	c.putStatement(p, p.pending.sent)
 }
 
@@ -88,7 +91,7 @@ func (c *carrier) answer(p *peer, m message) {
 }
 
 func (c *carrier) accept(p *peer, m message) *proto.Error {
-	reply, exchange := c.greet(kindReply, p.said.Request, &p.said.Greeting.Key)
+	reply, exchange := c.greet(p, kindReply, p.said.Request, &p.said.Greeting.Key)
 	k, refused := keysFor(p.said, exchange, m, reply, false)
 	if refused != nil {
 		return refused

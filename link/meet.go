@@ -127,7 +127,7 @@ func (h *meeting) heard(p *peer, kind messageKind) {
 
 func (h *meeting) linked(p *peer) {
 	h.hellos = backoff{}
-	h.carrier.settleSize(p)
+	h.carrier.settleSize(p, p.said.Received)
 }
 
 func (h *meeting) ended(p *peer, cause error) {

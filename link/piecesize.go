@@ -65,16 +65,15 @@ func (c *carrier) takeSize(p *peer, answer []byte) {
 	if len(answer) != 8 || s.unproven == 0 || int(binary.BigEndian.Uint32(answer)) != s.unproven {
 		return
 	}
-	s.proven = max(s.proven, int(min(binary.BigEndian.Uint32(answer[4:]), maxPieceBytes)))
-	c.settleSize(p)
+	c.settleSize(p, int(binary.BigEndian.Uint32(answer[4:])))
 }
 
-// settleSize takes the piece in question for lost, unless p is known to have had one as
-// large. A new link does so without asking, since another piece of that size would
-// end it before the answer came.
-func (c *carrier) settleSize(p *peer) {
+// settleSize takes the piece in question for lost, unless p has had one as large. A new link
+// goes by what p said at the gate, since another piece of that size would end it before an answer came.
+func (c *carrier) settleSize(p *peer, received int) {
 	s := &p.sizes
 	sent := s.unproven
+	s.proven = max(s.proven, min(received, maxPieceBytes))
 	if s.unproven = 0; s.proven >= sent || sent > c.pieceBytes() {
 		return
 	}

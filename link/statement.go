@@ -22,6 +22,8 @@ type statement struct {
 	Discovered bool `msgpack:"di,omitempty"`
 	// TellsSizes says that it answers kindAskSize.
 	TellsSizes bool `msgpack:"ts,omitempty"`
+	// Received is the largest piece that it has had from the other end, on a hub.
+	Received int `msgpack:"rc,omitempty"`
 	// KnowsGroups says that it takes a frame that names only the id of a [group].
 	KnowsGroups bool `msgpack:"kg,omitempty"`
 	// Exchange is its X25519 key for this link, in a restricted mesh.
