@@ -37,6 +37,8 @@ type beats struct {
 	// last and due are when our last beat to everyone went, and the next goes.
 	last, due time.Duration
 	urgent    bool
+	// skips is how many seconds lie between the two without a beat.
+	skips int
 	// latest is our last beat to everyone.
 	latest *statement
 	// relays holds the members whose latest beat is still to be passed on, at relayAt.
@@ -163,7 +165,7 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 	}
 	urgent, newest := b.Urgent || !m.r.Heard(), b.Count > m.lastBeats.count
 	if newest {
-		t.hear(m, said.report.Clock, said.head)
+		t.hear(m, said.report.Clock, said.report.Skips, said.head)
 		t.Observe(said.report.Stamp)
 		m.r.Joining = said.report.Joining
 	}
@@ -251,7 +253,7 @@ func (t *Tracker) takeBroadcast(m *Member, said *statement, urgent bool) {
 	if addresses := report.Addresses[:min(len(report.Addresses), maxAddresses)]; !slices.Equal(m.r.Addresses, addresses) {
 		m.r.Addresses, t.rosterDirty = addresses, true
 	}
-	if said.circle == t.ownCircle() || !slices.ContainsFunc(t.links, func(l *link) bool { return t.needsRelay(m, l) }) {
+	if !slices.ContainsFunc(t.linksBeyond(said.circle), func(l *link) bool { return t.needsRelay(m, l) }) {
 		return
 	}
 	q := &t.beats
@@ -277,7 +279,7 @@ func (t *Tracker) sendBeats() {
 			continue
 		}
 		m.ackDue = false
-		if l := t.links.toward(m); l != nil && m.r.Heard() {
+		if l := t.toward(m); l != nil && m.r.Heard() {
 			if ack == nil {
 				ack = t.newBeat(&proto.Report{}, nil)
 			}
@@ -300,7 +302,8 @@ func (t *Tracker) beatToEveryone() {
 	if untilSecond < urgentGap {
 		untilSecond += proto.BeatInterval
 	}
-	q.last, q.due, q.urgent = t.now.Mono, t.now.Mono+untilSecond, false
+	q.skips = t.skips()
+	q.last, q.due, q.urgent = t.now.Mono, t.now.Mono+untilSecond+q.interval()-proto.BeatInterval, false
 	if len(t.links) == 0 {
 		// The budget is not saved up, or all members would spend theirs at once when a hub returns.
 		t.shortener.marksAt, t.shortener.circleAt = t.now.Mono, t.now.Mono
@@ -326,7 +329,7 @@ func (t *Tracker) beatToEveryone() {
 // newBeat returns our next beat. Only one to everyone has a circle.
 func (t *Tracker) newBeat(report *proto.Report, reaches *circle) *statement {
 	t.beats.count++
-	report.Clock, report.Stamp = t.now.Wall, t.beats.stamp
+	report.Clock, report.Stamp, report.Skips = t.now.Wall, t.beats.stamp, t.beats.skips
 	report.Joining, report.Voter, report.Voters = t.peers.Joining, t.voting.eligible, t.voting.set
 	said := &statement{Beat: &proto.Beat{Runtime: t.Name, Key: t.own.position.Key, Count: t.beats.count}, report: report, table: t.ownTable(), circle: reaches}
 	said.head = said.table.marks.Of(t.Name)

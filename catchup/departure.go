@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -96,7 +97,7 @@ func (m *Member) fetching(ls links) bool { return m.intake.busy() || len(ls.ahea
 // Retired returns the runtimes whose replicas have been kept for long enough.
 func (t *Tracker) Retired(retention time.Duration) (retired []*Member) {
 	for _, m := range t.members {
-		if !m.r.Folded.Bare && !m.intake.busy() && m.r.Retired(retention, m.fetching(t.links)) {
+		if m.r.Status() != roster.Member && !m.r.Folded.Bare && !m.intake.busy() && m.r.Retired(retention, m.fetching(t.links)) {
 			retired = append(retired, m)
 		}
 	}

@@ -49,8 +49,9 @@ func (ls links) ahead(m *Member) (ahead links) {
 // no further attention.
 func (t *Tracker) chooseSources() {
 	t.chooseAt = t.now.Mono + proto.BeatInterval
+	offering := slices.DeleteFunc(slices.Clone(t.links), func(l *link) bool { return len(l.has) == 0 })
 	t.active = slices.DeleteFunc(t.active, func(m *Member) bool {
-		m.chooseSource(t.links, t.now.Mono)
+		m.chooseSource(offering.ahead(m), t.route(m), t.now.Mono)
 		if m.intake.stallAt != 0 {
 			t.chooseAt = min(t.chooseAt, m.intake.stallAt+m.intake.source.patience)
 		}
@@ -61,8 +62,8 @@ func (t *Tracker) chooseSources() {
 }
 
 // chooseSource leaves stallAt set if some neighbour has more of m's journal.
-func (m *Member) chooseSource(ls links, now time.Duration) {
-	in, ahead, nearest := &m.intake, ls.ahead(m), ls.route(m)
+func (m *Member) chooseSource(ahead links, nearest *link, now time.Duration) {
+	in := &m.intake
 	if len(ahead) == 0 {
 		// Nobody has more, so the next entry comes soonest along the route.
 		in.stallAt, in.stalls = 0, 0

@@ -73,11 +73,12 @@ func (t *Tracker) activate(m *Member) {
 }
 
 // hear takes a sign of life of m.
-func (t *Tracker) hear(m *Member, clock proto.Micros, head *proto.Position) {
+func (t *Tracker) hear(m *Member, clock proto.Micros, skips int, head *proto.Position) {
 	if !m.r.Heard() {
 		t.activate(m)
 		t.chooseAt = t.now.Mono
 	}
+	m.r.Skips = min(max(skips, 0), proto.MaxSkips)
 	m.r.Hear(clock, head.Mark)
 }
 

@@ -90,7 +90,9 @@ func (t *Tracker) Committed(entries []*proto.Sealed, header proto.Header, spent 
 	if entries[0].Seq == 1 {
 		t.beatSoon()
 	}
-	t.push(t.Name, entries)
+	if t.gather(entries); !t.gathered.mayWait {
+		t.pushGathered()
+	}
 	if last := entries[len(entries)-1]; last.Part != nil && last.Part.Last {
 		t.serveCheckpoint()
 	}

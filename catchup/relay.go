@@ -23,6 +23,17 @@ func (t *Tracker) needsRelay(m *Member, l *link) bool {
 		!slices.ContainsFunc(m.routes, func(r route) bool { return r.link == l && r.count == latest.Count })
 }
 
+// linksBeyond leaves out the links whose peers are in a large circle. The circle may be nil.
+func (t *Tracker) linksBeyond(c *circle) links {
+	switch {
+	case c == nil || len(c.names) <= namesPerMark:
+		return t.links
+	case c.asOf != t.linkChanges:
+		c.beyond, c.asOf = slices.DeleteFunc(slices.Clone(t.links), func(l *link) bool { return c.has(l.peer) }), t.linkChanges
+	}
+	return c.beyond
+}
+
 // relaysBetween reports whether it falls to us to pass m's beats on over l.
 //
 // Two runtimes on a hub are about to link. If they do not, only the first by name
@@ -37,7 +48,7 @@ func (t *Tracker) relaysBetween(m *Member, l *link) bool {
 		return true
 	}
 	peer := t.members[l.peer]
-	if reached == nil || peer == nil || peer.lastBeats.circle() == nil || t.now.Mono < max(l.upAt, m.routes[onHub].link.upAt)+meetFor {
+	if reached == nil || peer == nil || peer.lastBeats.circle() == nil || t.now.Mono < max(l.upAt, m.routes[onHub].link.upAt)+t.peers.Stretch(meetFor) {
 		return false
 	}
 	return !slices.ContainsFunc(reached.names, func(other string) bool {
@@ -60,13 +71,9 @@ func (m *Member) noteRoute(l *link, b *proto.Beat) {
 
 // route returns the link that leads to m in the fewest hops, or nil. Among
 // equals it keeps to the one that m's journal is followed over.
-func (ls links) route(m *Member) *link {
-	// Of two links to one runtime the newer is taken: the older may be to a
-	// process that has gone.
-	for _, l := range slices.Backward(ls) {
-		if l.peer == m.name {
-			return l
-		}
+func (t *Tracker) route(m *Member) *link {
+	if l := t.direct[m.name]; l != nil {
+		return l
 	}
 	var best route
 	for _, r := range m.routes {
@@ -78,14 +85,14 @@ func (ls links) route(m *Member) *link {
 }
 
 // toward returns the link on which to send m an ack, or nil.
-func (ls links) toward(m *Member) *link { return cmp.Or(ls.route(m), m.intake.source) }
+func (t *Tracker) toward(m *Member) *link { return cmp.Or(t.route(m), m.intake.source) }
 
 func (t *Tracker) forwardAck(from *link, b *proto.Beat) {
 	m := t.members[b.To]
 	if m == nil || b.Hops >= maxHops {
 		return
 	}
-	if l := t.links.toward(m); l != nil && l != from {
+	if l := t.toward(m); l != nil && l != from {
 		onward := *b
 		onward.Hops++
 		l.outbox.Beats = append(l.outbox.Beats, &onward)

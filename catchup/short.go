@@ -46,7 +46,10 @@ type change struct{ until time.Duration }
 
 func (c change) over(now time.Duration) bool { return c.until != 0 && now >= c.until }
 
-func (c change) told(now time.Duration) change { return change{cmp.Or(c.until, now+repeatFor)} }
+// told returns a change that a beat has told of now.
+func (t *Tracker) told(c change) change {
+	return change{cmp.Or(c.until, t.now.Mono+repeatFor*time.Duration(1+t.beats.skips))}
+}
 
 // ownTable returns our marks as they are now.
 func (t *Tracker) ownTable() *table {
@@ -81,7 +84,7 @@ func (t *Tracker) shorten(said *statement) *proto.Report {
 		c.MarksWait, told = t.ration(len(s.changed), &s.marksAt, func(said *statement) bool { return said.sum == c.Sum })
 		if told {
 			for name, ch := range s.changed {
-				s.changed[name] = ch.told(now)
+				s.changed[name] = t.told(ch)
 			}
 		}
 		t.listNeighbours(&short, said.circle)
@@ -117,16 +120,14 @@ func (t *Tracker) listNeighbours(short *proto.Report, ours *circle) {
 		short.Neighbours = ours.around(t.Name)
 	}
 	if told {
-		s.circleChanged = s.circleChanged.told(now)
+		s.circleChanged = t.told(s.circleChanged)
 	}
 }
 
 // ration says whether a beat leaves out a change of so many marks, and whether it tells of the
 // change all the same. It carries it once the budget has paid for it, counting from since.
-// Nothing waits while a member of the first release is heard: a relay has to give it every beat whole.
 func (t *Tracker) ration(marks int, since *time.Duration, agrees func(*statement) bool) (waits, told bool) {
-	older := func(m *Member) bool { return m.r.Heard() && m.r.Lacks(proto.FeatureShortBeats) }
-	if cost := t.cost(marks); cost > proto.BeatInterval && !slices.ContainsFunc(t.active, older) {
+	if cost := t.cost(marks); cost > t.beats.interval() && !t.hearsFirstRelease() {
 		if told = t.mostSay(agrees); told || t.now.Mono-*since < cost {
 			return true, told
 		}

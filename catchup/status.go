@@ -24,7 +24,7 @@ func (t *Tracker) Status(m *Member) proto.Runtime {
 		row.State = proto.StateLeft
 		return row
 	case m.r.Heard():
-		row.State, row.Via = proto.StateLinked, via(m, t.links.route(m))
+		row.State, row.Via = proto.StateLinked, via(m, t.route(m))
 	}
 	row.Behind = m.r.Behind(t.own.position.Mark)
 	return row

@@ -146,13 +146,16 @@ type circle struct {
 	// names are in order.
 	names []string
 	sum   uint64
+	// beyond holds our links that lead out of it, as of so many changes to them.
+	beyond links
+	asOf   uint64
 }
 
 func circleOf(runtime string, neighbours []string) *circle {
 	names := slices.Concat(neighbours, []string{runtime})
 	slices.Sort(names)
 	names = slices.Compact(names)
-	return &circle{names, hashOf([]byte(strings.Join(names, " ")))}
+	return &circle{names: names, sum: hashOf([]byte(strings.Join(names, " ")))}
 }
 
 // has may be called on nil, a circle that is not known.

@@ -30,9 +30,9 @@ type Config struct {
 	Version string
 	// SkipHistory has each journal fetched from its last checkpoint after a start.
 	SkipHistory bool
-	// BeatBudget is how many changed marks a second the beats of all members may bring
-	// one runtime. Zero means the default.
-	BeatBudget int
+	// BeatRate is how many beats a second one runtime may hear, and BeatBudget how many
+	// changed marks those may bring it. Zero means the default.
+	BeatRate, BeatBudget int
 }
 
 // Tracker is one runtime's view of the others and of its links to them.
@@ -52,14 +52,18 @@ type Tracker struct {
 	now   proto.Now
 	peers *roster.Roster
 
-	own     own
-	members map[string]*Member
+	own      own
+	gathered gathered
+	members  map[string]*Member
 	// active is the members in order of name, less those that departed, are
 	// silent and have nothing left to fetch. Routine work visits only these.
 	active []*Member
 	links  links
-	// circle is nil after the links have changed.
-	circle *circle
+	// direct has the link to each neighbour. Of two it has the newer: the older may be to a process that has gone.
+	direct map[string]*link
+	// linkChanges counts the links that came and went, and circle is nil after each.
+	linkChanges uint64
+	circle      *circle
 
 	beats     beats
 	shortener shortener
@@ -112,6 +116,8 @@ type Output struct {
 	Sends  []Send
 	// Roster is set when it has changed. It is saved before a drop among Stores.
 	Roster *proto.Roster
+	// Skips is the most beats that are left out between two. A link may be silent for as much longer.
+	Skips int
 }
 
 // StoreOp says what a [Store] does to a stream.
@@ -155,7 +161,7 @@ type Send struct {
 
 // New returns the tracker of a runtime that has just started.
 func New(config Config, now proto.Now) *Tracker {
-	t := &Tracker{Config: config, now: now, peers: roster.New(config.Name, config.Signer.Key(), now), members: map[string]*Member{}}
+	t := &Tracker{Config: config, now: now, peers: roster.New(config.Name, config.Signer.Key(), now), members: map[string]*Member{}, direct: map[string]*link{}}
 	t.own.position = proto.Position{Runtime: config.Name, Key: config.Signer.Key()}
 	t.beats.count, t.shortener.changed, t.tables.own = config.BeatCount, map[string]change{}, new(table)
 	return t
@@ -169,7 +175,10 @@ func (t *Tracker) Roster() *roster.Roster { return t.peers }
 
 // Greeting returns what this runtime says of itself at the gate.
 func (t *Tracker) Greeting() proto.Greeting {
-	return proto.Greeting{Runtime: t.Name, Key: t.own.position.Key, Clock: t.now.Wall, Marks: t.ownTable().asSaidBy(t.Name), Features: proto.KnownFeatures, Stamp: t.departureStamp()}
+	return proto.Greeting{
+		Runtime: t.Name, Key: t.own.position.Key, Clock: t.now.Wall, Marks: t.ownTable().asSaidBy(t.Name),
+		Features: proto.KnownFeatures, Stamp: t.departureStamp(), Skips: t.beats.skips,
+	}
 }
 
 // LinkUp takes a link that has passed the gate.
@@ -177,7 +186,8 @@ func (t *Tracker) LinkUp(id proto.LinkID, kind proto.LinkKind, g *proto.Greeting
 	l := &link{id: id, kind: kind, peer: g.Runtime, upAt: t.now.Mono, has: map[string]proto.Mark{}, feeds: map[string]*feed{}}
 	l.readsShort = g.Features.Has(proto.FeatureShortBeats)
 	at, _ := t.links.search(id)
-	t.links, t.circle, t.peers.Linked = slices.Insert(t.links, at, l), nil, true
+	t.links = slices.Insert(t.links, at, l)
+	t.linksChanged(l.peer)
 
 	// The peer may have the name of a departed runtime, and learns that from this
 	// list. So the list is made before the greeting gives the name to the peer's key.
@@ -187,17 +197,27 @@ func (t *Tracker) LinkUp(id proto.LinkID, kind proto.LinkKind, g *proto.Greeting
 		t.own.compareTwin(g.Marks)
 	} else if m := t.identify(g.Runtime, g.Key, head); m != nil {
 		m.r.Features = g.Features
-		t.hear(m, g.Clock, head)
+		t.hear(m, g.Clock, g.Skips, head)
 		t.takeMarks(m, l, t.tables.whole(g.Marks))
 	}
 	t.introduce(l)
 	t.chooseAt = t.now.Mono
 }
 
+func (t *Tracker) linksChanged(peer string) {
+	t.linkChanges, t.circle, t.peers.Linked = t.linkChanges+1, nil, len(t.links) > 0
+	delete(t.direct, peer)
+	for _, l := range t.links {
+		if l.peer == peer {
+			t.direct[peer] = l
+		}
+	}
+}
+
 // Reached returns the members that a link is the way to.
 func (t *Tracker) Reached(id proto.LinkID) (reached []*Member) {
 	for m := range t.Members() {
-		if l := t.links.toward(m); l != nil && l.id == id {
+		if l := t.toward(m); l != nil && l.id == id {
 			reached = append(reached, m)
 		}
 	}
@@ -211,7 +231,7 @@ func (t *Tracker) LinkDown(id proto.LinkID) {
 		return
 	}
 	t.links = slices.DeleteFunc(t.links, func(other *link) bool { return other == l })
-	t.circle, t.peers.Linked = nil, len(t.links) > 0
+	t.linksChanged(l.peer)
 	for _, m := range t.members {
 		m.routes = slices.DeleteFunc(m.routes, func(r route) bool { return r.link == l })
 		if m.intake.source == l {
@@ -254,14 +274,16 @@ func (t *Tracker) Receive(id proto.LinkID, f *proto.Frame) {
 func (t *Tracker) Flush() (out Output, next time.Duration) {
 	if t.now.Mono >= t.chooseAt {
 		t.chooseSources()
+		t.reviewPace()
 	}
 	for _, m := range t.active {
 		t.storeNext(m)
 	}
+	pushAt := t.pushGathered()
 	t.sendBeats()
 	for _, l := range t.links {
-		if f := l.outbox; len(f.Beats)+len(f.Follows)+len(f.Departed)+len(f.Unread) > 0 || f.Pong != 0 {
-			t.out.send(&f, l.id)
+		if f := &l.outbox; len(f.Beats)+len(f.Follows)+len(f.Departed)+len(f.Unread) > 0 || f.Pong != 0 {
+			t.out.send(new(*f), l.id)
 			l.outbox = proto.Frame{}
 		}
 		t.sendQueued(l)
@@ -270,7 +292,8 @@ func (t *Tracker) Flush() (out Output, next time.Duration) {
 		t.out.Roster, t.rosterDirty = t.rosterToSave(), false
 	}
 	out, t.out = t.out, Output{}
-	return out, min(t.chooseAt, t.beats.next())
+	out.Skips = t.peers.Skips
+	return out, min(t.chooseAt, t.beats.next(), pushAt)
 }
 
 func (o *Output) send(f *proto.Frame, to ...proto.LinkID) {

@@ -295,16 +295,16 @@ func (c *carrier) deliver(p *peer, m message) {
 }
 
 func (c *carrier) tick() {
-	now := time.Now()
+	now, most := time.Now(), silentTicks*c.m.silences()
 	for _, p := range c.peers {
 		p.idle++
 		p.quiet++
-		gone := p.idle >= silentTicks
+		gone := p.idle >= most
 		switch {
 		case p.link != nil:
 			c.askSize(p)
 			// No frame can arrive while a long message is still coming in pieces.
-			if gone || p.quiet >= silentTicks && p.pieces.partial == nil {
+			if gone || p.quiet >= most && p.pieces.partial == nil {
 				c.sayGoodbye(p, errSilent)
 				c.end(p, errSilent)
 			}

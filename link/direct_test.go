@@ -130,6 +130,20 @@ func TestABlackHoleIsNoticedByBothSides(t *testing.T) {
 	}, watchful)
 }
 
+func TestALinkMayBeSilentForTheBeatsThatAreSkipped(t *testing.T) {
+	eachWay(t, func(t *testing.T, a, b *runtime, _ *proxy) {
+		a.Allow(1000)
+		b.muted.Store(true)
+		since := b.beatCount()
+		eventually(t, "twice the usual silence has passed", func() bool { return b.beatCount() > since+20 })
+		if ended := a.ended(); len(ended) > 0 {
+			t.Fatalf("%d links have ended", len(ended))
+		}
+		a.Allow(0)
+		eventually(t, "the link has ended", func() bool { return len(a.ended()) > 0 })
+	}, watchful)
+}
+
 func TestSendNeverBlocksAndCloseIsBounded(t *testing.T) {
 	eachWay(t, func(t *testing.T, a, _ *runtime, between *proxy) {
 		between.blackHole()

@@ -4,7 +4,7 @@
 // ready link, the keys of each link in a restricted mesh, backoff, liveness, hubs and discovery. It may not look inside a
 // frame: relaying, routing and sending again belong to its [Handler], which
 // must tolerate lost frames and send something on each link every
-// [proto.BeatInterval].
+// [proto.BeatInterval], less the beats that [Manager.Allow] lets it skip.
 //
 // Every NATS connection is run by a carrier: one goroutine that owns the state
 // of the peers met there and calls the Handler, and one that writes. Dialled

@@ -221,7 +221,7 @@ func (c *carrier) retire(older *peer, newer *statement) {
 	case older.said.Process != newer.Process:
 		// It has restarted, or a copy of it runs. Only in the second case will the
 		// older link be heard again, so it is given half the usual time.
-		older.idle = max(older.idle, silentTicks/2)
+		older.idle = max(older.idle, silentTicks*c.m.silences()/2)
 	case c.kind == proto.LinkHub:
 		// A process has one session on the hub at a time.
 		c.sayGoodbye(older, errSuperseded)

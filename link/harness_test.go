@@ -57,6 +57,8 @@ type runtime struct {
 	address string
 	broker  *broker.Broker
 	stop    func()
+	// muted stops its beats.
+	muted atomic.Bool
 
 	mu      sync.Mutex
 	links   map[proto.LinkID]peerLink
@@ -117,7 +119,9 @@ func start(t testing.TB, name string, options ...option) *runtime {
 		for {
 			select {
 			case <-time.After(cfg.Timing.Silence / 10):
-				r.Send(r.ids(), &proto.Frame{})
+				if !r.muted.Load() {
+					r.Send(r.ids(), &proto.Frame{})
+				}
 			case <-done:
 				return
 			}

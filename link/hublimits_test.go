@@ -139,3 +139,19 @@ func TestPiecesThatArriveStayLarge(t *testing.T) {
 		return len(slices.DeleteFunc(tp.seen(), func(m *nats.Msg) bool { return len(m.Data) < len(body) })) == 2
 	})
 }
+
+func TestALinkThatFallsSilentDoesNotShrinkPieces(t *testing.T) {
+	t.Parallel()
+	hub := startHub(t, nil)
+	between := startProxy(t, hub.Addr().String())
+	a, b := start(t, "a", onHub(between.address), watchful), start(t, "b", onHub(hub.ClientURL()), watchful)
+	a.awaitPeers("b")
+	body := strings.Repeat("x", 20_000)
+	a.say(body)
+	b.awaitTexts(body)
+	between.blackHole()
+	eventually(t, "a has a new link", func() bool { return len(a.ended()) > 0 && len(a.ids()) == 1 })
+	if log := a.logged(); strings.Contains(log, "sending smaller ones") {
+		t.Errorf("a piece that arrived is taken for lost:\n%s", log)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -37,6 +38,7 @@ type Manager struct {
 	wg      sync.WaitGroup
 	gone    chan origin
 	changed chan struct{} // wakes discovery
+	skips   atomic.Int64
 
 	mu        sync.Mutex
 	term      term
@@ -111,6 +113,12 @@ func (m *Manager) Close() {
 	m.update(func() { m.cancel(errClosed) })
 	m.wg.Wait()
 }
+
+// Allow says how many beats peers may skip. A link may be silent for [Timing.Silence] more for each.
+func (m *Manager) Allow(skips int) { m.skips.Store(int64(skips)) }
+
+// silences returns how many times [Timing.Silence] a link may be silent.
+func (m *Manager) silences() int { return 1 + int(m.skips.Load()) }
 
 // Pause ends every link and registration, and refuses new ones until Resume.
 // Frames given to Send earlier still leave; later ones do not.
@@ -212,7 +220,7 @@ func (m *Manager) Send(ids []proto.LinkID, f *proto.Frame) {
 	}
 	if hub != nil {
 		if m.formGroup(shared.links) {
-			shared.message.ids = hub.group.address(shared.message.ids, time.Now(), m.timing.Silence)
+			shared.message.ids = hub.group.address(shared.message.ids, time.Now(), m.timing.Silence*time.Duration(m.silences()))
 		}
 		hub.out.put(shared)
 	}

@@ -20,7 +20,7 @@ const (
 	FeatureHandover
 	// FeatureEarlyGrants: it knows [Event.Early], and does not report it as a newer format.
 	FeatureEarlyGrants
-	// FeatureShortBeats: it reads a [Report] that has only [Changes].
+	// FeatureShortBeats: it reads a [Report] that has only [Changes], and waits for a runtime that skips beats.
 	FeatureShortBeats
 	// FeatureRestrict: it can link with a restricted mesh.
 	FeatureRestrict

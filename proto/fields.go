@@ -122,6 +122,56 @@ func (t *Terms) fields(w *walker) {
 	text(w, "fr", &t.From, unlessEmpty)
 }
 
+func (f *Frame) fields(w *walker) {
+	signed(w, "v", &f.Version, always)
+	optional(w, "ru", &f.Run, (*Run).fields)
+	records(w, "be", &f.Beats, (*Beat).fields, unlessEmpty)
+	records(w, "fo", &f.Follows, (*Follow).fields, unlessEmpty)
+	records(w, "de", &f.Departed, (*Position).fields, unlessEmpty)
+	unlisted(w, "sl", f.Slice)
+	unlisted(w, "pi", f.Ping)
+	unsigned(w, "po", &f.Pong, unlessEmpty)
+	unsigned(w, "s", &f.Stamp, unlessEmpty)
+	w.texts("un", &f.Unread, unlessEmpty)
+	optional(w, "ac", &f.Access, (*AccessNote).fields)
+}
+
+func (n *AccessNote) fields(w *walker) {
+	w.bytes("su", n.Sum[:])
+	w.blobs("ce", &n.Certificates, unlessEmpty)
+	w.blobs("pa", &n.Passes, unlessEmpty)
+}
+
+func (r *Run) fields(w *walker) {
+	text(w, "r", &r.Runtime, always)
+	w.blobs("en", &r.Entries, always)
+	w.flag("mo", &r.More)
+	w.flag("rb", &r.Rebase)
+	w.flag("qu", &r.Queued)
+	unsigned(w, "ba", &r.Base, unlessEmpty)
+}
+
+func (f *Follow) fields(w *walker) {
+	text(w, "r", &f.Runtime, always)
+	if w.key("af", true) {
+		record(w, &f.After, (*Mark).fields)
+	}
+	w.flag("st", &f.Stop)
+	w.flag("pc", &f.Paced)
+	w.flag("ag", &f.Again)
+	w.flag("so", &f.StateOnly)
+}
+
+func (b *Beat) fields(w *walker) {
+	text(w, "r", &b.Runtime, always)
+	w.bytes("k", b.Key[:])
+	unsigned(w, "c", &b.Count, always)
+	text(w, "to", &b.To, unlessEmpty)
+	signed(w, "h", &b.Hops, unlessEmpty)
+	w.flag("u", &b.Urgent)
+	w.blob("re", &b.Report)
+}
+
 func (r *Report) fields(w *walker) {
 	records(w, "ma", &r.Marks, (*Position).fields, always)
 	unsigned(w, "de", &r.Departed, unlessEmpty)
@@ -136,6 +186,7 @@ func (r *Report) fields(w *walker) {
 	if w.key("vs", !r.Voters.IsZero()) {
 		record(w, &r.Voters, (*SetID).fields)
 	}
+	signed(w, "sk", &r.Skips, unlessEmpty)
 	optional(w, "ch", &r.Changes, (*Changes).fields)
 }
 

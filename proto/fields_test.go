@@ -13,7 +13,7 @@ func fill(v reflect.Value, random *rand.Rand) {
 	switch v.Kind() {
 	case reflect.Struct:
 		for i := range v.NumField() {
-			if random.IntN(2) == 0 {
+			if v.Field(i).CanSet() && random.IntN(2) == 0 {
 				fill(v.Field(i), random)
 			}
 		}
@@ -78,6 +78,10 @@ func TestListedFieldsAgreeWithTheTags(t *testing.T) {
 		plainEntry    Entry
 		plainEvent    Event
 		plainTerms    Terms
+		plainFrame    Frame
+		plainRun      Run
+		plainBeat     Beat
+		plainFollow   Follow
 		plainReport   Report
 		plainPosition Position
 	)
@@ -86,6 +90,10 @@ func TestListedFieldsAgreeWithTheTags(t *testing.T) {
 		"entry":    agree(t, func(v *Entry) *plainEntry { return (*plainEntry)(v) }),
 		"event":    agree(t, func(v *Event) *plainEvent { return (*plainEvent)(v) }),
 		"terms":    agree(t, func(v *Terms) *plainTerms { return (*plainTerms)(v) }),
+		"frame":    agree(t, func(v *Frame) *plainFrame { return (*plainFrame)(v) }),
+		"run":      agree(t, func(v *Run) *plainRun { return (*plainRun)(v) }),
+		"beat":     agree(t, func(v *Beat) *plainBeat { return (*plainBeat)(v) }),
+		"follow":   agree(t, func(v *Follow) *plainFollow { return (*plainFollow)(v) }),
 		"report":   agree(t, func(v *Report) *plainReport { return (*plainReport)(v) }),
 		"position": agree(t, func(v *Position) *plainPosition { return (*plainPosition)(v) }),
 	} {

@@ -159,6 +159,8 @@ type Report struct {
 	// Voter says that it may vote, and Voters which set it has in force.
 	Voter  bool  `msgpack:"vr,omitempty"`
 	Voters SetID `msgpack:"vs,omitempty"`
+	// Skips is how many beats it leaves out between two. Only [FeatureShortBeats] allows any.
+	Skips int `msgpack:"sk,omitempty"`
 	// Changes makes the report short. It then has no Marks, so the first release ignores
 	// it, and has Neighbours only if those are few or have changed lately.
 	Changes *Changes `msgpack:"ch,omitempty"`
@@ -236,6 +238,8 @@ type Greeting struct {
 	Stamp Stamp `msgpack:"s,omitempty"`
 	// Access is set in a restricted mesh.
 	Access *Credentials `msgpack:"ac,omitempty"`
+	// Skips is as in a [Report].
+	Skips int `msgpack:"sk,omitempty"`
 }
 
 // Valid reports whether every name in g can name a runtime, and its stamp is in range.

@@ -67,9 +67,11 @@ const (
 
 // Times that the protocol depends on, and that clients size their timeouts by.
 const (
-	// BeatInterval is the pause between two routine beats.
+	// BeatInterval is the pause between two routine beats. In a large mesh a runtime
+	// skips up to MaxSkips of them after each.
 	BeatInterval = time.Second
-	// AwayAfter is the silence after which a member is away.
+	MaxSkips     = 15
+	// AwayAfter is the silence after which a member is away, and again for each beat that it skips.
 	AwayAfter = 3 * time.Second
 	// RoundTimeout is the longest that a round waits for acks.
 	RoundTimeout = 2 * time.Second

@@ -72,7 +72,7 @@ func (w *walker) size(wanted func(code byte) bool) int {
 
 func (w *walker) take(wanted func(code byte) bool) (value []byte) {
 	n := w.size(wanted)
-	value, w.data = w.data[:n], w.data[n:]
+	value, w.data = w.data[:n:n], w.data[n:]
 	return value
 }
 
@@ -203,6 +203,22 @@ func (w *walker) blob(name string, value *[]byte) {
 		*value = w.take(msgpcode.IsBin)
 	default:
 		w.check(w.enc.EncodeBytes(*value))
+	}
+}
+
+func (w *walker) blobs(name string, values *[][]byte, keep bool) {
+	switch {
+	case !w.key(name, keep || len(*values) > 0):
+	case w.mode == reading:
+		*values = make([][]byte, w.size(isArray))
+		for i := range *values {
+			(*values)[i] = w.take(msgpcode.IsBin)
+		}
+	default:
+		w.listHead(len(*values), *values == nil)
+		for _, value := range *values {
+			w.check(w.enc.EncodeBytes(value))
+		}
 	}
 }
 

@@ -22,6 +22,8 @@ func (g *Grants) Claim(call *answer.Call, req *proto.ClaimRequest) *proto.Error 
 	a := asker{call: call, level: round.LevelOf(req.Require), since: g.clock.Mono}
 	if req.Wait > 0 {
 		a.deadline = a.since + time.Duration(req.Wait)
+		// If a release has just come, the next waiter takes its turn first, so that this one queues behind a holder.
+		g.ReviewWoken()
 	}
 	if g.repeat(a, req) {
 		return nil

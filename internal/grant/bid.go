@@ -87,6 +87,8 @@ type queue struct {
 	woken  []*bid
 	// waiting counts the askers with a deadline.
 	waiting int
+	// inRound counts the bids in that state.
+	inRound int
 }
 
 func (b *bid) waitingTTL() time.Duration { return min(b.ttl, proto.WaitingTTL) }
@@ -128,6 +130,9 @@ func (g *Grants) move(b *bid, to state) {
 		}
 		b.blocker = nil
 	}
+	if b.state == inRound {
+		q.inRound--
+	}
 	g.clock.Stop(b.timer)
 	b.timer = nil
 	switch b.state = to; to {
@@ -138,7 +143,9 @@ func (g *Grants) move(b *bid, to state) {
 	case closed:
 		delete(q.bids, b.claim)
 		q.count(-1, b.askers...)
-	case inRound, accepting:
+	case inRound:
+		q.inRound++
+	case accepting:
 	}
 }
 

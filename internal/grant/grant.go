@@ -43,6 +43,7 @@ type Grants struct {
 	Acceptances Acceptances
 	Voids       Voids
 	Early       EarlyGrants
+	Turns       Turns
 
 	clock   *clock.Clock
 	journal *writer.Writer
@@ -63,7 +64,7 @@ func New(rounds *round.Rounds, voters *voters.Voters) *Grants {
 	}
 	g.locks = locks{grants: g, voters: voters, renewals: map[*claims.Claim][]*renewal{}}
 	g.Offers, g.Acceptances, g.Voids = Offers{grants: g, open: map[*claims.Claim]*offer{}}, Acceptances{g}, Voids{g}
-	g.Early = EarlyGrants{grants: g}
+	g.Early, g.Turns = EarlyGrants{grants: g}, Turns{grants: g}
 	voters.Changed = func(set *proto.VoterSet) {
 		g.Table.Protect(set.Protect)
 		g.WakeAll()

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/meshd/meshd/claims"
+	"github.com/meshd/meshd/fold"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -58,4 +59,38 @@ func (g *Grants) keepsRound(b *bid) bool {
 	var blocker *claims.Claim
 	verdict := g.Table.Bounded(g.clock.Now, func() { blocker = first(g.Table.BlockersOf(c, func(*claims.Claim) bool { return false })) })
 	return blocker == nil && verdict == claims.Done
+}
+
+// longQueue is how many waiters make it worth pushing their turns to the members together.
+const longQueue = 8
+
+// Turns tells when a claim is passing down a long queue within this runtime.
+type Turns struct {
+	grants *Grants
+	// passed is set while entries, since one that did, do nothing but pass claims on and join the queue.
+	passed bool
+}
+
+// Stored takes the changes of an entry of ours.
+func (t *Turns) Stored(changes []fold.Change) {
+	g, released, held := t.grants, 0, 0
+	for _, change := range changes {
+		switch kind := change.Event.Kind; {
+		case kind == proto.ClaimReleased:
+			released++
+		case kind == proto.ClaimHeld:
+			held++
+		case change.Claim == nil || g.queue.bids[g.Table.Get(g.peers.Self, change.Claim.ID)] == nil:
+			t.passed = false
+			return
+		}
+	}
+	t.passed = released == held && len(changes) > 0 && (t.passed || held > 0)
+}
+
+// Passing reports whether that is so, and no grant here waits for the members. The next
+// holder is one of ours, so none elsewhere waits for the releases either.
+func (t *Turns) Passing() bool {
+	q := &t.grants.queue
+	return t.passed && len(q.bids) >= longQueue && q.inRound == 0
 }

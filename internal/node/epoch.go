@@ -11,7 +11,7 @@ import (
 func (n *Node) applyPeerReports(h catchup.Hearsay) (halt *proto.Error) {
 	w := n.journal
 	if h.Namesake != nil {
-		n.trouble.namesakeUntil = n.clock.Mono + proto.AwayAfter
+		n.trouble.namesakeUntil = n.clock.Mono + n.peers.Stretch(proto.AwayAfter)
 	}
 	switch {
 	case w.ChangingEpoch():

@@ -22,6 +22,8 @@ func (n *Node) ownStored(err error) {
 	}
 	recovered := n.journal.Failure != nil
 	n.journal.Done(func(b *writer.Batch) {
+		n.grants.Turns.Stored(b.Changes)
+		n.tracker.Gather(n.grants.Turns.Passing())
 		n.tracker.Committed(b.Entries, n.journal.Stored.Header(), n.spent(n.config.Name))
 		n.voters.Folded(n.config.Name, n.journal.Stored.Header())
 		n.out.Folded = append(n.out.Folded, b.Entries...)

@@ -147,6 +147,8 @@ func (n *Node) effects() Effects {
 	}
 	pressure.AckWaits = n.tracker.OwesAck(n.journal.LastStored())
 	n.voters.Press(&pressure, n.tracker.LateAt)
+	pressure.Passing = n.grants.Turns.Passing()
+	n.tracker.Gather(pressure.Passing)
 	batch, writeAt := n.journal.Next(pressure)
 
 	out := n.out

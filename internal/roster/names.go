@@ -44,7 +44,7 @@ func (r *Runtime) Bind(p *proto.Position, inUse func() bool) bool {
 		r.NameShared = r.NameShared || r.Departure == nil && p.Departure == nil && !r.Folded.Heir
 		if r.Departure != nil && p.Departure == nil && !p.Away {
 			// The newcomer must hear of r, to begin an epoch above it. Its neighbours may never have known r.
-			r.namesakeUntil = r.roster.Now.Mono + proto.AwayAfter
+			r.namesakeUntil = r.roster.Now.Mono + r.roster.Stretch(proto.AwayAfter)
 			r.roster.include(r)
 		}
 		return false

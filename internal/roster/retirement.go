@@ -24,7 +24,7 @@ func (r *Runtime) MayForget() *proto.Error {
 // Exhausted reports whether r has departed, and all of its journal that can be had is
 // folded. Its last entries may have died with it. Fetching says that more is on its way.
 func (r *Runtime) Exhausted(fetching bool) bool {
-	return !r.IsMember() && (r.Level() || !fetching && r.roster.Now.Mono-r.departedAt >= proto.AwayAfter)
+	return !r.IsMember() && (r.Level() || !fetching && r.roster.Now.Mono-r.departedAt >= r.roster.Stretch(proto.AwayAfter))
 }
 
 // Retired reports whether r's replica has been kept for long enough. That is at once

@@ -34,6 +34,8 @@ type Roster struct {
 	Linked, Paused bool
 	// Joining is set until a member has confirmed this runtime, where that is needed.
 	Joining bool
+	// Skips is the most beats that this runtime, or one that it hears, leaves out between two.
+	Skips int
 
 	// HasLeases reports whether a runtime's replica has a claim that is not overdue.
 	HasLeases func(runtime string) bool
@@ -66,6 +68,9 @@ func New(self string, key proto.Key, now proto.Now) *Roster {
 // Woke says that the process has not been running, so that the silence of others
 // means nothing yet.
 func (ro *Roster) Woke() { ro.graceUntil = ro.Now.Mono + grace }
+
+// Stretch lengthens a wait for beats, by as much as the slowest of them come later.
+func (ro *Roster) Stretch(wait time.Duration) time.Duration { return wait * time.Duration(1+ro.Skips) }
 
 // Active reports whether a link is ready, and if not, why.
 func (ro *Roster) Active() (bool, proto.Inactivity) {

@@ -41,7 +41,9 @@ type Runtime struct {
 	// LastHeard is zero until it is heard, and Skew is how far its clock was then ahead.
 	LastHeard proto.Micros
 	Skew      time.Duration
-	awayAt    time.Duration
+	// heardAt is when it, or word of it, was last heard, and Skips how many beats it then left out.
+	heardAt, awayAt time.Duration
+	Skips           int
 
 	// The rest is what its beats say.
 	Addresses []string
@@ -90,7 +92,9 @@ func (r *Runtime) Hear(clock proto.Micros, head proto.Mark) {
 }
 
 // HearOf takes another's word that r is alive, until its own beat arrives.
-func (r *Runtime) HearOf() { r.awayAt = r.roster.Now.Mono + proto.AwayAfter }
+func (r *Runtime) HearOf() {
+	r.heardAt, r.awayAt = r.roster.Now.Mono, r.roster.Now.Mono+proto.AwayAfter*time.Duration(1+r.Skips)
+}
 
 // Heard reports whether r's beats arrive.
 func (r *Runtime) Heard() bool {

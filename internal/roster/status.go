@@ -39,7 +39,7 @@ func (r *Runtime) Status() Status {
 		return Stale
 	case d == nil:
 		return Member
-	case d.Forgotten && r.Heard() && r.awayAt-proto.AwayAfter > r.departedAt:
+	case d.Forgotten && r.Heard() && r.heardAt > r.departedAt:
 		return ForgottenButHeard
 	case r.Folded.Bare:
 		return MarkOnly

@@ -23,6 +23,9 @@ func (s *Sidecar) carryOut(effects *node.Effects) {
 	for _, send := range effects.Sends {
 		s.links.Load().Send(send.Links, send.Frame)
 	}
+	if links := s.links.Load(); links != nil {
+		links.Allow(effects.Skips)
+	}
 	for _, unlink := range effects.Unlinks {
 		s.links.Load().Unlink(unlink.Link, unlink.Why)
 	}

@@ -34,6 +34,8 @@ type Pressure struct {
 	Unacked, Late uint64
 	// RoundWaits and AckWaits say that a round, or an ack of ours, waits for queued events.
 	RoundWaits, AckWaits bool
+	// Passing says that the entries pass a claim down a queue here, and so are not pushed one by one.
+	Passing bool
 }
 
 // Next returns the batch to store now, if any, and when to ask again.
@@ -62,7 +64,7 @@ func (w *Writer) Next(p Pressure) (*Batch, time.Duration) {
 // back for that, or two busy writers would wait for each other.
 func (p Pressure) pause() time.Duration {
 	switch {
-	case p.AckWaits:
+	case p.AckWaits, p.Passing:
 		return 0
 	case p.tooMany(p.Late):
 		return paceFor

@@ -20,6 +20,8 @@ type workload struct {
 	spread bool
 	// contended has all clients queue for one path.
 	contended bool
+	// ttl, if set, is what meshd's clients ask for.
+	ttl string
 }
 
 // hosts is the number of members that have clients.
@@ -53,7 +55,7 @@ func meshdUnder(policy string) system {
 
 // lockers connects a workload's clients.
 func (m mesh) lockers(w workload) ([]locker, error) {
-	var like client
+	like := client{ttl: w.ttl}
 	if w.contended {
 		like.wait = "50s"
 	}
@@ -157,7 +159,16 @@ func contendedRow(ctx context.Context, l *lab) error {
 		return err
 	}
 	w.spread = true
-	return l.queue(ctx, "64 clients spread over 3 runtimes, queueing for one path", w, atLeast(2.5))
+	err = l.apart(ctx, func(ctx context.Context, l *lab) error {
+		return l.queue(ctx, "64 clients spread over 3 runtimes, queueing for one path", w, atLeast(2.5))
+	})
+	if err != nil {
+		return err
+	}
+	// With this ttl, which is that of etcd's sessions, a waiter's lease is whole, and it needs no fresh round.
+	w.ttl = "1m"
+	_, _, err = l.raceEtcd(ctx, "64 clients spread over 3 runtimes, queueing for one path with a ttl of 1 minute", w, target{})
+	return err
 }
 
 // queue reports a contended workload's cycles, and how evenly the clients shared them.

@@ -33,6 +33,8 @@ type lab struct {
 	row      string
 	// distance, if set, lies between the members that are started from now on.
 	distance distance
+	// crowded is set where there are many more sidecars than cores.
+	crowded bool
 
 	scratch   string
 	processes []*process
@@ -90,7 +92,11 @@ func (l *lab) spawn(name string, cmd *exec.Cmd, farewell os.Signal) (*process, e
 	defer func() { _ = log.Close() }()
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, endWithParent()
 	p.began = time.Now()
-	if err := cmd.Start(); err != nil {
+	start := (*exec.Cmd).Start
+	if l.crowded {
+		start = startInCrowd
+	}
+	if err := start(cmd); err != nil {
 		return nil, err
 	}
 	go func() {

@@ -2,8 +2,10 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"runtime"
 	"strings"
@@ -14,6 +16,24 @@ import (
 )
 
 func endWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
+
+// startInCrowd starts a process that displaces no other when it wakes, and whose timers
+// may come 10 ms late so that they share wake-ups. It inherits both from this thread.
+func startInCrowd(cmd *exec.Cmd) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	schedule := func(policy uint32, slack time.Duration) error {
+		return errors.Join(unix.SchedSetAttr(0, &unix.SchedAttr{Policy: policy}, 0), unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0))
+	}
+	if err := schedule(unix.SCHED_BATCH, 10*time.Millisecond); err != nil {
+		return err
+	}
+	cmd.SysProcAttr.Setpgid = true
+	return errors.Join(cmd.Start(), schedule(unix.SCHED_NORMAL, 0))
+}
+
+// giveWay lowers the priority of every thread of a process that startInCrowd started.
+func giveWay(pid int) error { return unix.Setpriority(unix.PRIO_PGRP, pid, 10) }
 
 // residentBytes is the process's RSS, which is what "memory" means for every program here.
 func residentBytes(pid int) (float64, error) {

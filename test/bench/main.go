@@ -61,6 +61,7 @@ var rows = []row{
 	{"policies", "the weaker write policies", policiesRow},
 	{"star", "4, 16 and 64 runtimes around one of them", scaleRow(star)},
 	{"hub", "4, 16 and 64 runtimes on a hub", scaleRow(hub)},
+	{"crowd", "256 runtimes on a hub converge and grant", crowdRow},
 	{"traffic", "what an idle runtime receives among 16 and 64", trafficRow},
 }
 
@@ -71,7 +72,7 @@ type options struct {
 	rows                []row
 	sizes               []int
 	runs, shrink        int
-	running             int
+	running, crowd      int
 	duration            time.Duration
 	skipEtcd            bool
 	restricted          bool
@@ -103,6 +104,7 @@ func parseFlags() (options, error) {
 	flag.DurationVar(&o.duration, "duration", 1500*time.Millisecond, "how long one run of cycles lasts")
 	flag.IntVar(&o.shrink, "shrink", 1, "divide the numbers of events and live claims by `N`, for a quick look")
 	flag.IntVar(&o.running, "running", 6, "in the row page, keep `N` members running; the others join, claim and stop")
+	flag.IntVar(&o.crowd, "crowd", 256, "start `N` runtimes in the row crowd; each needs up to 80 MiB")
 	flag.BoolVar(&o.skipEtcd, "skip-etcd", false, "leave etcd out")
 	flag.BoolVar(&o.restricted, "restricted", false, "restrict each mesh before its members join")
 	flag.StringVar(&o.meshd, "meshd", "", "measure the program at `PATH`, and not the enclosing checkout")
@@ -126,8 +128,8 @@ func parseFlags() (options, error) {
 		return o, fmt.Errorf("unexpected argument %q; select rows with -only", flag.Arg(0))
 	case o.runs < 1 || o.commits < 1 || o.duration <= 0 || o.idle <= 0:
 		return o, errors.New("-runs, -commits, -duration and -idle must be positive")
-	case o.running < 2:
-		return o, errors.New("-running must be at least 2")
+	case o.running < 2 || o.crowd < 3:
+		return o, errors.New("-running must be at least 2, and -crowd at least 3")
 	case o.shrink < 1 || o.shrink > 100:
 		return o, errors.New("-shrink must be between 1 and 100")
 	}

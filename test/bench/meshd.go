@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/nats-io/nats.go"
 )
@@ -49,8 +50,11 @@ func (s *sidecar) command(ctx context.Context, args ...string) *exec.Cmd {
 func (s *sidecar) start(ctx context.Context) (err error) {
 	args := slices.Concat([]string{"serve", "--name", s.runtime, "--listen", anyPort, "--no-discover"}, s.flags)
 	cmd := s.command(context.WithoutCancel(ctx), args...)
+	if s.lab.crowded {
+		cmd.Env = append(cmd.Environ(), "GOMAXPROCS=1")
+	}
 	if dir := s.lab.profile; dir != "" {
-		cmd.Env = append(os.Environ(), "MESHD_PROFILE="+filepath.Join(dir, s.lab.row+"-"+s.runtime+".prof"))
+		cmd.Env = append(cmd.Environ(), "MESHD_PROFILE="+filepath.Join(dir, s.lab.row+"-"+s.runtime+".prof"))
 	}
 	// A sidecar that is killed writes no profile.
 	if s.process, err = s.lab.spawn(s.runtime, cmd, syscall.SIGTERM); err != nil {
@@ -114,6 +118,11 @@ func (l *lab) startMesh(ctx context.Context, prefix string, n int, flags func(ea
 			}
 			join = []string{"--join", strings.TrimSpace(string(invite))}
 		}
+		if l.crowded {
+			if err := m.settleNewest(ctx); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return m, m.awaitLevel(ctx)
 }
@@ -141,7 +150,7 @@ func aroundFirst(flags ...string) func(mesh) []string {
 
 // awaitLevel waits until each sidecar hears every other, and all digests agree.
 func (m mesh) awaitLevel(ctx context.Context) error {
-	return m[0].await(ctx, loosely, func() error {
+	return m[0].await(ctx, m.pause(), func() error {
 		for _, s := range m {
 			state, err := s.admin.state()
 			if err != nil {
@@ -156,7 +165,15 @@ func (m mesh) awaitLevel(ctx context.Context) error {
 	})
 }
 
-func (m mesh) awaitAgreement(ctx context.Context) error { return m[0].await(ctx, loosely, m.agree) }
+func (m mesh) awaitAgreement(ctx context.Context) error { return m[0].await(ctx, m.pause(), m.agree) }
+
+// pause is the time between two looks at every sidecar.
+func (m mesh) pause() time.Duration {
+	if m[0].lab.crowded {
+		return time.Second
+	}
+	return loosely
+}
 
 // agree returns nil if all digests are equal.
 func (m mesh) agree() error {

@@ -136,10 +136,14 @@ func (c *scaleCosts) measure(ctx context.Context, net network, runs int) error {
 }
 
 func (c *scaleCosts) idle(ctx context.Context, net network) error {
+	return c.idleOver(ctx, net, idleFor)
+}
+
+func (c *scaleCosts) idleOver(ctx context.Context, net network, length time.Duration) error {
 	framesBefore, errFrames := net.frames()
 	cpuBefore, errCPU := net.mesh.each(cpuSeconds)
 	began := time.Now()
-	if err := errors.Join(errFrames, errCPU, sleep(ctx, idleFor)); err != nil {
+	if err := errors.Join(errFrames, errCPU, sleep(ctx, length)); err != nil {
 		return err
 	}
 	cpu, errCPU := net.mesh.each(cpuSeconds)

@@ -95,7 +95,7 @@ func (w *world) start(h *host) {
 		heads: map[string]*record{}, delivering: map[string]bool{}, listening: map[string]bool{},
 	}
 	config := w.tuning
-	config.Config = catchup.Config{Mesh: mesh, Name: h.name, Signer: h.signer, BeatCount: d.starts << 32, SkipHistory: h.ephemeral, BeatBudget: w.tuning.BeatBudget}
+	config.Config = catchup.Config{Mesh: mesh, Name: h.name, Signer: h.signer, BeatCount: d.starts << 32, SkipHistory: h.ephemeral, BeatRate: w.tuning.BeatRate, BeatBudget: w.tuning.BeatBudget}
 	config.Inviter, config.Paused, config.Unjoined = h.inviter, h.paused, h.ephemeral && !d.linked
 	config.Ephemeral = h.ephemeral
 	config.Voting.Eligible, h.stoppedAt = h.eligible, w.now

@@ -78,7 +78,7 @@ func (w *world) tendWires() {
 	w.after(tendEvery, w.tendWires)
 	for _, x := range w.wires {
 		for side, e := range x.ends {
-			if e != nil && w.now-max(e.heardAt, e.queuedUntil) >= silenceLimit {
+			if e != nil && w.now-max(e.heardAt, e.queuedUntil) >= silenceLimit*time.Duration(1+e.process.skips) {
 				w.closeEnd(x, side, false)
 			}
 		}

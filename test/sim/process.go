@@ -30,6 +30,8 @@ type process struct {
 	inputs []node.Input
 	due    time.Duration
 	busy   int
+	// skips is what the core last said of the beats that are left out.
+	skips int
 
 	// ready is set once it has tried to store its start, and may link.
 	ready, asleep, stopping bool
@@ -117,6 +119,7 @@ func (w *world) step(p *process) {
 		w.halt(p, effects.Halt)
 		return
 	}
+	p.skips = effects.Skips
 	w.checkEffects(p, &effects)
 	if w.watch != nil {
 		w.watch(p, &effects)

@@ -26,8 +26,8 @@ func runSeed(seed uint64, detail verbosity) runResult {
 		w.linkKind = proto.LinkHub
 	}
 	if seed%7 == 3 {
-		// Changes then wait for their turn in beats, as they do in a large mesh.
-		w.tuning.BeatBudget = 5
+		// Beats are then skipped, and changes wait for their turn, as in a large mesh.
+		w.tuning.BeatRate, w.tuning.BeatBudget = 2+int(seed%2), 5
 	}
 	violation := w.firstViolation(func() {
 		t := newTrial(w, hasVoters(seed), hasJobs(seed))

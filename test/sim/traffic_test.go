@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"slices"
@@ -35,9 +36,14 @@ func (s *script) crowd(size int, onHub bool) {
 			}
 		}
 		if s.start(h); (i+1)%together == 0 || i+1 == size {
-			s.run(8 * time.Second)
+			s.run(8 * s.beatInterval())
 		}
 	}
+}
+
+// beatInterval is the pause between two beats, once all runtimes hear each other.
+func (s *script) beatInterval() time.Duration {
+	return time.Duration(1+min((len(s.hosts)-1)/cmp.Or(s.tuning.BeatRate, 64), proto.MaxSkips)) * proto.BeatInterval
 }
 
 func measureTraffic(t *testing.T, size int, onHub bool) (got traffic) {
@@ -51,7 +57,8 @@ func measureTraffic(t *testing.T, size int, onHub bool) (got traffic) {
 				got.idle += len(f.Encode())
 			}
 		}
-		s.run(time.Second)
+		s.run(s.beatInterval())
+		got.idle /= int(s.beatInterval().Seconds())
 
 		s.meter = func(_ *host, f *proto.Frame) { got.round += len(f.Encode()) }
 		granted := false
@@ -160,6 +167,35 @@ func TestTwoOfACrowdWhoLoseTheirLinkOnTheHubAreRelayed(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestACrowdSkipsBeatsAndWaitsLongerForThem(t *testing.T) {
+	steadily(t, func(s *script) {
+		s.tuning.BeatRate = 2
+		s.crowd(7, false)
+		watcher, other, beats := s.hosts[1], s.hosts[2], 0
+		s.meter = func(to *host, f *proto.Frame) {
+			if to == watcher && slices.ContainsFunc(f.Beats, func(b *proto.Beat) bool { return b.Runtime == other.name }) {
+				beats++
+			}
+		}
+		state := func() proto.RuntimeState {
+			s.look(watcher.process)
+			return watcher.process.view.Runtimes[2].State
+		}
+		for range 40 {
+			if s.run(500 * time.Millisecond); state() != proto.StateLinked {
+				t.Fatalf("at %v a runtime that skips beats is %s", s.now, state())
+			}
+		}
+		if beats != 5 {
+			t.Errorf("%d of its beats came in 20 s", beats)
+		}
+		s.kill(other)
+		if s.run(13 * time.Second); state() != proto.StateAway {
+			t.Errorf("after three beats a runtime that was killed is %s", state())
+		}
+	})
 }
 
 func marksWait(b *proto.Beat) bool {

@@ -1,0 +1,57 @@
+package catchup
+
+import (
+	"slices"
+	"time"
+
+	"github.com/meshd/meshd/internal/clock"
+	"github.com/meshd/meshd/proto"
+)
+
+// While a claim passes down a long queue within this runtime, each turn is an entry, and
+// no grant waits for it to be acked. Such entries are pushed together, so that a follower
+// checks one signature, syncs one batch and sends one ack for them all.
+
+// gatherFor and gatherEntries bound how long, and how many.
+const (
+	gatherFor     = 20 * time.Millisecond
+	gatherEntries = 32
+)
+
+// gathered holds our entries that are stored and not yet pushed.
+type gathered struct {
+	entries []*proto.Sealed
+	since   time.Duration
+	// mayWait is what [Tracker.Gather] was last told.
+	mayWait bool
+}
+
+// Gather says whether our entries that are not yet pushed may wait for more.
+func (t *Tracker) Gather(mayWait bool) { t.gathered.mayWait = mayWait }
+
+func (t *Tracker) gather(entries []*proto.Sealed) {
+	g := &t.gathered
+	if len(g.entries) > 0 && !entries[0].Follows(g.entries[len(g.entries)-1].Mark()) {
+		g.entries = nil
+	}
+	if len(g.entries) == 0 {
+		g.since = t.now.Mono
+	}
+	g.entries = append(g.entries, entries...)
+}
+
+// pushGathered pushes the entries that have waited enough, and returns when to call it again.
+// An ack of ours counts only once they are folded, so none goes without them.
+func (t *Tracker) pushGathered() (next time.Duration) {
+	g := &t.gathered
+	if len(g.entries) == 0 {
+		return clock.Never
+	}
+	acks := slices.ContainsFunc(t.active, func(m *Member) bool { return m.ackDue })
+	if until := g.since + gatherFor; g.mayWait && !acks && t.now.Mono < until && len(g.entries) < gatherEntries {
+		return until
+	}
+	t.push(t.Name, g.entries)
+	g.entries = nil
+	return clock.Never
+}
