@@ -14,7 +14,7 @@ import (
 
 // gatherFor and gatherEntries bound how long, and how many.
 const (
-	gatherFor     = 20 * time.Millisecond
+	gatherFor     = 50 * time.Millisecond
 	gatherEntries = 32
 )
 
