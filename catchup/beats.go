@@ -2,6 +2,7 @@ package catchup
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"time"
 
@@ -63,6 +64,8 @@ type lastBeats struct {
 	previous uint64
 	// table is the last that was taken, from any beat or a greeting.
 	table *table
+	// lastCircle is the last that was known, if that of latest is not.
+	lastCircle *circle
 }
 
 // circle returns whom its latest beat to everyone reached, or nil if that is not known.
@@ -155,7 +158,6 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 	if toEveryone && from.peer == b.Runtime {
 		t.compareDeparted(from, said.report.Departed)
 	}
-	// An ack is not asked for again: the next beat will say all that it did.
 	if toEveryone && said.lost {
 		from.outbox.Unread = append(from.outbox.Unread, b.Runtime)
 	}
@@ -167,7 +169,8 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 	if newest {
 		t.hear(m, said.report.Clock, said.report.Skips, said.head)
 		t.Observe(said.report.Stamp)
-		m.r.Joining = said.report.Joining
+		m.r.Joining, m.awaitsAck = said.report.Joining, said.report.Awaits
+		m.r.HearVoter(voteIn(said))
 	}
 	// A beat without its marks acks nothing. It still shows that its runtime is alive and how
 	// far its journal goes, which holds our grants back as any beat would.
@@ -179,11 +182,12 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 		t.offerHead(from, m, said.head)
 	}
 	if !toEveryone {
+		t.askForWholeAck(m, said)
 		return
 	}
 	m.announce(said)
 	if !said.lost {
-		t.takeBroadcast(m, said, urgent)
+		t.takeBroadcast(m, from, said, urgent)
 	}
 	m.noteRoute(from, b)
 }
@@ -243,13 +247,14 @@ func (p *lastBeats) isNews(b *proto.Beat) bool {
 }
 
 // takeBroadcast keeps a beat to everyone, and queues it to be passed on.
-func (t *Tracker) takeBroadcast(m *Member, said *statement, urgent bool) {
+func (t *Tracker) takeBroadcast(m *Member, from *link, said *statement, urgent bool) {
 	if m.lastBeats.latest != nil {
 		m.lastBeats.previous = m.lastBeats.latest.Count
 	}
 	report, onward := said.report, *said.Beat
 	onward.Hops, onward.Urgent = onward.Hops+1, urgent
-	said.Beat, m.lastBeats.latest = &onward, said
+	onward.Trip += int(from.window.baseTrip.Milliseconds())
+	said.Beat, m.lastBeats.latest, m.lastBeats.lastCircle = &onward, said, cmp.Or(said.circle, m.lastBeats.lastCircle)
 	if addresses := report.Addresses[:min(len(report.Addresses), maxAddresses)]; !slices.Equal(m.r.Addresses, addresses) {
 		m.r.Addresses, t.rosterDirty = addresses, true
 	}
@@ -278,13 +283,14 @@ func (t *Tracker) sendBeats() {
 		if !m.ackDue || t.ackWaits(m) {
 			continue
 		}
-		m.ackDue = false
+		whole := m.wholeAck
+		m.ackDue, m.wholeAck = false, wholeAck{}
 		if l := t.toward(m); l != nil && m.r.Heard() {
 			if ack == nil {
 				ack = t.newBeat(&proto.Report{}, nil)
 			}
-			directed := *ack.form(m.r.Features.Has(proto.FeatureShortBeats))
-			directed.To = m.name
+			directed := *ack.form(m.r.Features.Has(proto.FeatureShortBeats) && !whole.owed)
+			directed.To, directed.AskWhole = m.name, whole.wanted
 			t.out.sendBundle([]*proto.Beat{&directed}, l.id)
 		}
 	}
@@ -330,7 +336,7 @@ func (t *Tracker) beatToEveryone() {
 func (t *Tracker) newBeat(report *proto.Report, reaches *circle) *statement {
 	t.beats.count++
 	report.Clock, report.Stamp, report.Skips = t.now.Wall, t.beats.stamp, t.beats.skips
-	report.Joining, report.Voter, report.Voters = t.peers.Joining, t.voting.eligible, t.voting.set
+	report.Joining, report.Awaits, report.Voter, report.Voters = t.peers.Joining, t.awaitsAcks, t.voting.eligible, t.voting.set
 	said := &statement{Beat: &proto.Beat{Runtime: t.Name, Key: t.own.position.Key, Count: t.beats.count}, report: report, table: t.ownTable(), circle: reaches}
 	said.head = said.table.marks.Of(t.Name)
 	said.Report = proto.Marshal(t.shorten(said))

@@ -1,6 +1,7 @@
 package catchup
 
 import (
+	"cmp"
 	"sort"
 	"time"
 
@@ -33,8 +34,8 @@ func (t *Tracker) LateAt(runtime string) uint64 {
 }
 
 // trip estimates the round trip to m, or is zero. It comes from pings, which touch no
-// disk: the time that acks take would make a slow disk look far. Each hop beyond
-// the first is taken to be as long as the first.
+// disk: the time that acks take would make a slow disk look far. A hop that no relay
+// has measured is taken to be as long as the first.
 func (m *Member) trip() time.Duration {
 	l := m.intake.source
 	if l == nil {
@@ -42,7 +43,7 @@ func (m *Member) trip() time.Duration {
 	}
 	for _, r := range m.routes {
 		if r.link == l {
-			return l.window.baseTrip * time.Duration(1+min(r.hops, maxHops))
+			return l.window.baseTrip + cmp.Or(r.beyond, l.window.baseTrip*time.Duration(min(r.hops, maxHops)))
 		}
 	}
 	return l.window.baseTrip

@@ -20,6 +20,9 @@ type Member struct {
 	acked  proto.Position
 	held   []heldAck
 	ackDue bool
+	// awaitsAck and wholeAck are what it, and we, need of the next.
+	awaitsAck bool
+	wholeAck  wholeAck
 	// pending are its acks whose heads are not yet folded here, oldest first.
 	pending []pendingAck
 

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/meshd/meshd/proto"
 )
@@ -14,6 +15,8 @@ type route struct {
 	link  *link
 	count uint64
 	hops  int
+	// beyond is the round trip from the link's peer to the member, or zero if the relays do not say.
+	beyond time.Duration
 }
 
 // needsRelay reports whether the peer on l may lack m's latest beat.
@@ -39,20 +42,20 @@ func (t *Tracker) linksBeyond(c *circle) links {
 // Two runtimes on a hub are about to link. If they do not, only the first by name
 // of those who reach both steps in: a slow hub would not survive help from all.
 func (t *Tracker) relaysBetween(m *Member, l *link) bool {
-	reached := m.lastBeats.circle()
-	if reached.has(l.peer) {
+	if m.lastBeats.circle().has(l.peer) {
 		return false
 	}
 	onHub := slices.IndexFunc(m.routes, func(r route) bool { return r.link.kind == proto.LinkHub && r.link.peer == m.name })
 	if l.kind != proto.LinkHub || onHub < 0 {
 		return true
 	}
-	peer := t.members[l.peer]
-	if reached == nil || peer == nil || peer.lastBeats.circle() == nil || t.now.Mono < max(l.upAt, m.routes[onHub].link.upAt)+t.peers.Stretch(meetFor) {
+	// Every join changes the circles, and a relay must not stop while the new ones wait.
+	reached, peer := m.lastBeats.lastCircle, t.members[l.peer]
+	if reached == nil || reached.has(l.peer) || peer == nil || peer.lastBeats.lastCircle == nil {
 		return false
 	}
-	return !slices.ContainsFunc(reached.names, func(other string) bool {
-		return other < t.Name && other != m.name && peer.lastBeats.circle().has(other)
+	return t.now.Mono >= max(l.upAt, m.routes[onHub].link.upAt)+t.peers.Stretch(meetFor) && !slices.ContainsFunc(reached.names, func(other string) bool {
+		return other < t.Name && other != m.name && peer.lastBeats.lastCircle.has(other)
 	})
 }
 
@@ -61,11 +64,11 @@ func (m *Member) noteRoute(l *link, b *proto.Beat) {
 		return
 	}
 	at := slices.IndexFunc(m.routes, func(r route) bool { return r.link == l })
-	switch {
+	switch latest := (route{l, b.Count, b.Hops, min(time.Duration(b.Trip)*time.Millisecond, proto.RoundTimeout)}); {
 	case at < 0:
-		m.routes = append(m.routes, route{l, b.Count, b.Hops})
+		m.routes = append(m.routes, latest)
 	case b.Count > m.routes[at].count:
-		m.routes[at] = route{l, b.Count, b.Hops}
+		m.routes[at] = latest
 	}
 }
 

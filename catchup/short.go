@@ -138,14 +138,34 @@ func (t *Tracker) ration(marks int, since *time.Duration, agrees func(*statement
 
 // cost returns how long the budget takes to pay for so many marks from every member.
 func (t *Tracker) cost(marks int) time.Duration {
-	return time.Second * time.Duration(marks*len(t.tables.own.marks)) / time.Duration(cmp.Or(t.BeatBudget, defaultBeatBudget))
+	members := len(t.tables.own.marks)
+	return time.Second * time.Duration(min(marks, members)*members) / time.Duration(cmp.Or(t.BeatBudget, defaultBeatBudget))
 }
 
-// ackWaits reports whether an ack is over the budget, and is for entries whose round has
-// ended by now. A newcomer would else send each of n members an ack of n marks.
+// AwaitAcks says whether something here waits for acks of entries whose round has ended.
+func (t *Tracker) AwaitAcks(awaits bool) { t.awaitsAcks = awaits }
+
+// ackWaits reports whether an ack is over the budget, and nothing waits for it. A newcomer
+// would else send each of n members an ack of n marks. A round begins only after its sync.
 func (t *Tracker) ackWaits(m *Member) bool {
 	age := t.now.Wall.Add(m.r.Skew).Sub(proto.Micros(m.stamp))
-	return age > proto.RoundTimeout && !m.r.Joining && t.cost(len(t.shortener.changed)) > proto.BeatInterval
+	needed := age <= 2*proto.RoundTimeout || m.r.Joining || m.awaitsAck || m.wholeAck != wholeAck{}
+	return !needed && t.cost(len(t.shortener.changed)) > proto.BeatInterval
+}
+
+// wholeAck says that our next ack to a member must be whole, or must ask for a whole one.
+type wholeAck struct{ owed, wanted bool }
+
+// askForWholeAck takes such a request from an ack, and makes one if the ack cannot be read
+// while its runtime's marks wait. Otherwise the next beat says all that the ack did.
+func (t *Tracker) askForWholeAck(m *Member, ack *statement) {
+	latest := m.lastBeats.latest
+	if ack.table == nil && latest != nil && latest.table == nil && m.r.Behind(t.own.position.Mark) > 0 {
+		m.ackDue, m.wholeAck.wanted = true, true
+	}
+	if ack.AskWhole {
+		m.ackDue, m.wholeAck.owed = true, true
+	}
 }
 
 // mostSay reports whether the last beats of nearly all the members agree with ours. Those

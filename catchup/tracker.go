@@ -67,6 +67,8 @@ type Tracker struct {
 
 	beats     beats
 	shortener shortener
+	// awaitsAcks is what [Tracker.AwaitAcks] was last told.
+	awaitsAcks bool
 	tables    tables
 	voting    voting
 	departed  departedDigest

@@ -22,15 +22,19 @@ func (t *Tracker) SetVote(eligible bool, set proto.SetID) {
 	}
 }
 
+// voteIn returns a beat's vote without its stamp, for which the marks must be known.
+func voteIn(said *statement) roster.Vote {
+	return roster.Vote{Epoch: said.head.Mark.Epoch, Eligible: said.report.Voter, Set: said.report.Voters}
+}
+
 func (t *Tracker) takeVote(m *Member, said *statement) {
-	report := said.report
-	vote := roster.Vote{Epoch: said.head.Mark.Epoch, Eligible: report.Voter, Set: report.Voters}
+	vote := voteIn(said)
 	if ours := said.table.marks.Of(t.Name); ours != nil && ours.Key == t.own.position.Key {
 		if entry, ok := t.own.entry(ours.Mark); ok && entry.hash == ours.Mark.Hash {
 			vote.Stamp = entry.stamp
 		}
 	}
-	t.voting.heardOfVoters = t.voting.heardOfVoters || !report.Voters.IsZero()
+	t.voting.heardOfVoters = t.voting.heardOfVoters || !vote.Set.IsZero()
 	m.r.HearVote(vote, said.table.marks)
 }
 

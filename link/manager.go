@@ -212,7 +212,7 @@ func (m *Manager) Send(ids []proto.LinkID, f *proto.Frame) {
 			shared.charged, shared.links = append(shared.charged, &l.queued), append(shared.links, l)
 		default:
 			own := parcel{to: l.to, charged: []*budget{&l.queued}, message: message{kind: kindFrame, ids: []requestID{l.request}, body: body}}
-			if l.keys != nil {
+			if own.links = append(own.links, l); l.keys != nil {
 				own.keys = []*keys{l.keys}
 			}
 			l.carrier.out.put(own)

@@ -169,6 +169,8 @@ func (b *Beat) fields(w *walker) {
 	text(w, "to", &b.To, unlessEmpty)
 	signed(w, "h", &b.Hops, unlessEmpty)
 	w.flag("u", &b.Urgent)
+	signed(w, "t", &b.Trip, unlessEmpty)
+	w.flag("aw", &b.AskWhole)
 	w.blob("re", &b.Report)
 }
 
@@ -182,6 +184,7 @@ func (r *Report) fields(w *walker) {
 	text(w, "ve", &r.Version, unlessEmpty)
 	unsigned(w, "fe", &r.Features, unlessEmpty)
 	w.flag("jo", &r.Joining)
+	w.flag("aw", &r.Awaits)
 	w.flag("vr", &r.Voter)
 	if w.key("vs", !r.Voters.IsZero()) {
 		record(w, &r.Voters, (*SetID).fields)

@@ -134,6 +134,10 @@ type Beat struct {
 	Hops int    `msgpack:"h,omitempty"`
 	// Urgent asks relays not to hold the beat back for bundling.
 	Urgent bool `msgpack:"u,omitempty"`
+	// Trip adds up the round trips of the links that it has crossed to the last relay, in milliseconds.
+	Trip int `msgpack:"t,omitempty"`
+	// AskWhole, in an ack, asks for a whole one in return.
+	AskWhole bool `msgpack:"aw,omitempty"`
 	// Report stays encoded, so that a relay passes it on untouched.
 	Report []byte `msgpack:"re"`
 }
@@ -156,6 +160,8 @@ type Report struct {
 	// Joining says that no member has yet confirmed the runtime, so that it may know
 	// nothing of the mesh.
 	Joining bool `msgpack:"jo,omitempty"`
+	// Awaits says that it waits for acks, however old its entries are.
+	Awaits bool `msgpack:"aw,omitempty"`
 	// Voter says that it may vote, and Voters which set it has in force.
 	Voter  bool  `msgpack:"vr,omitempty"`
 	Voters SetID `msgpack:"vs,omitempty"`

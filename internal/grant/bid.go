@@ -432,6 +432,16 @@ func (g *Grants) RefuseWaiters(refusal *proto.Error) {
 	}
 }
 
+// RefuseAll withdraws every bid.
+func (g *Grants) RefuseAll(refusal *proto.Error) {
+	for _, b := range g.queue.inOrder() {
+		g.withdraw(b, refusal)
+	}
+}
+
+// AwaitMembers reports whether a bid is parked for want of a member, and not behind a claim.
+func (g *Grants) AwaitMembers() bool { return len(g.queue.parked[nil]) > 0 }
+
 // Stop withdraws the bids that wait, now and from now on.
 func (g *Grants) Stop() {
 	g.stopping = true

@@ -18,14 +18,14 @@ const fullLeaseFor = time.Second
 
 // waitsWithFullLease reports whether a blocked request may write its whole ttl at once. That is
 // so if the death of this runtime would block its paths for about as long anyway: only our own
-// claims are in its way, and one of them is held or being granted, and covers it.
+// claims are in its way, none much shorter, and one of them is held or being granted, and covers it.
 func (g *Grants) waitsWithFullLease(b *bid, want claims.Want) (covered bool) {
 	if b.lock || b.ttl <= proto.WaitingTTL {
 		return false
 	}
 	verdict := g.Table.Bounded(g.clock.Now, func() {
 		for c := range g.Table.Blockers(want, claims.EndOfQueue, func(*claims.Claim) bool { return false }) {
-			if c.Runtime != g.peers.Self || c.Held() && !g.outlasts(c, b) {
+			if c.Runtime != g.peers.Self || c.Held() && !g.outlasts(c, b) || !c.Held() && g.queue.bids[c].ttl+proto.WaitingTTL < b.ttl {
 				covered = false
 				return
 			}

@@ -117,9 +117,11 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 	n.advance(now)
 	for _, input := range inputs {
 		n.take(input)
+		// A request that follows a beat is stamped above it.
+		n.journal.Observe(n.tracker.Observe(0))
 	}
 	if shutOut := n.access.Advance(); shutOut != nil {
-		n.grants.RefuseWaiters(shutOut)
+		n.grants.RefuseAll(shutOut)
 		n.pools.Dismiss("", shutOut)
 	}
 	// The journal and the beats each learn the highest stamp that the other has seen.
@@ -137,6 +139,7 @@ func (n *Node) Step(now proto.Now, inputs ...Input) Effects {
 	}
 	n.presence.Note()
 	n.tracker.SetVote(n.voters.Vote())
+	n.tracker.AwaitAcks(n.grants.AwaitMembers() || n.presence.Awaits())
 	return n.effects()
 }
 

@@ -151,6 +151,9 @@ func (p *Presence) Note() {
 	}
 }
 
+// Awaits reports whether the lease waits for an event to be confirmed.
+func (p *Presence) Awaits() bool { return p.rounds.Ephemeral && p.awaited.stamp != 0 }
+
 // lastConfirmed returns the last of our events that most voters have, or without voters any other runtime.
 func (p *Presence) lastConfirmed() (stamp proto.Stamp) {
 	if p.voters.MayExist() {

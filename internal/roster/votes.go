@@ -23,7 +23,7 @@ type Vote struct {
 
 // Votes holds the votes of one runtime.
 type Votes struct {
-	// Latest is that of its last beat, and is zero until one is heard.
+	// Latest is that of its last beat, without a stamp. It is zero until one is heard.
 	Latest  Vote
 	counted Vote
 	pending []pendingVote
@@ -35,6 +35,9 @@ type pendingVote struct {
 	missing []*proto.Position
 }
 
+// HearVoter takes what any beat says of r as a voter, though it may confirm nothing.
+func (r *Runtime) HearVoter(vote Vote) { r.Acks.Votes.Latest = vote }
+
 // HearVote takes a beat's vote, and its marks.
 func (r *Runtime) HearVote(vote Vote, marks []*proto.Position) {
 	v, missing := &r.Acks.Votes, []*proto.Position(nil)
@@ -43,7 +46,7 @@ func (r *Runtime) HearVote(vote Vote, marks []*proto.Position) {
 			missing = append(missing, p)
 		}
 	}
-	if v.Latest = vote; missing == nil {
+	if missing == nil {
 		v.counted, v.pending = vote, nil
 		return
 	}

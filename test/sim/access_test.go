@@ -5,6 +5,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
+
+	"github.com/meshd/meshd/internal/node"
+	"github.com/meshd/meshd/proto"
 )
 
 var restrictedSeeds = flag.Uint64("restricted", 300, "how many of the seeds to run in a restricted mesh")
@@ -40,4 +44,26 @@ func TestRestrictedSeeds(t *testing.T) {
 			t.Errorf("no seed reached %q", wanted)
 		}
 	}
+}
+
+func TestAClaimInItsRoundIsRefusedOnceTheExpulsionIsKnown(t *testing.T) {
+	steadily(t, func(s *script) {
+		s.found([]string{"admin", "leaver"}, true)
+		admin, leaver := s.hosts[0], s.hosts[1]
+		s.ask(admin.process, &proto.RestrictRequest{}, ignore)
+		s.run(time.Second)
+		s.kill(leaver)
+		s.ask(admin.process, &proto.ExpelRequest{Runtime: leaver.name}, ignore)
+		s.run(proto.AwayAfter)
+		x := s.connect(admin, leaver)
+		x.cut = [2]bool{true, true}
+		s.start(leaver)
+		var answer node.Reply
+		s.ask(leaver.process, &proto.ClaimRequest{Session: "s", Paths: []string{"deploy"}}, func(reply node.Reply) { answer = reply })
+		s.run(100 * time.Millisecond)
+		x.cut = [2]bool{}
+		if s.run(proto.AwayAfter); answer.Err == nil || answer.Err.Code != proto.Expelled {
+			t.Errorf("the claim is answered %+v", answer)
+		}
+	})
 }

@@ -69,6 +69,19 @@ func TestABusyRuntimeClaimsInOneRoundTrip(t *testing.T) {
 	}
 }
 
+func TestAMemberBehindANearRelayIsKnownToBeFar(t *testing.T) {
+	steadily(t, func(s *script) {
+		s.found([]string{"a", "b", "c"}, false)
+		s.connect(s.hosts[1], s.hosts[2]).latency = 19 * time.Millisecond
+		s.kill(s.hosts[2])
+		s.start(s.hosts[2])
+		s.run(proto.AwayAfter)
+		if took := s.cycles(); took > 54*time.Millisecond {
+			t.Errorf("a claim takes %v at a round trip of 42 ms", took)
+		}
+	})
+}
+
 func TestASlowDiskIsNotTakenForDistance(t *testing.T) {
 	for _, latency := range []time.Duration{0, 19 * time.Millisecond} {
 		steadily(t, func(s *script) {
