@@ -163,6 +163,35 @@ func TestABeatThatCannotBeCompletedConfirmsNothingAndHoldsGrantsBack(t *testing.
 	}
 }
 
+func TestAnAckThatCannotBeReadWhileMarksWaitIsAskedForWhole(t *testing.T) {
+	ofB, ofC := at(journalOf("b", 1, "")[0]), at(journalOf("c", 1, "")[0])
+	s := newScene(proto.KnownFeatures, ofB)
+	short := shortOf("b", proto.Report{Marks: proto.List[proto.Position]{ofB, at(s.ours[1]), ofC}, Features: proto.KnownFeatures})
+	ackFor := func(askWhole bool) *proto.Beat {
+		s.frames, s.count = nil, s.count+1
+		s.Receive(toB, &proto.Frame{Beats: proto.List[proto.Beat]{{Runtime: "b", Key: ofB.Key, Count: s.count, To: "a", AskWhole: askWhole, Report: proto.Marshal(&short)}}})
+		s.flush(0)
+		for _, f := range s.frames {
+			if len(f.Beats) == 1 && f.Beats[0].To == "b" {
+				return f.Beats[0]
+			}
+		}
+		return nil
+	}
+	if ack := ackFor(false); ack != nil {
+		t.Fatalf("the next beat may say it all, and b is sent %+v", ack)
+	}
+	short.Changes.MarksWait = true
+	s.beat(short)
+	short.Changes.MarksWait = false
+	if ack := ackFor(false); ack == nil || !ack.AskWhole {
+		t.Fatalf("b's marks wait, and it is sent %+v", ack)
+	}
+	if report, err := proto.DecodeReport(ackFor(true).Report); err != nil || report.Changes != nil {
+		t.Errorf("b asks for a whole ack, and is sent %+v: %v", report, err)
+	}
+}
+
 func TestOnlyANeighbourThatReadsShortBeatsIsSentThem(t *testing.T) {
 	const toC = toB + 1
 	ofB, ofC := at(journalOf("b", 1, "")[0]), at(journalOf("c", 1, "")[0])

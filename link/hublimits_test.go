@@ -143,14 +143,16 @@ func TestPiecesThatArriveStayLarge(t *testing.T) {
 func TestALinkThatFallsSilentDoesNotShrinkPieces(t *testing.T) {
 	t.Parallel()
 	hub := startHub(t, nil)
-	between := startProxy(t, hub.Addr().String())
-	a, b := start(t, "a", onHub(between.address), watchful), start(t, "b", onHub(hub.ClientURL()), watchful)
-	a.awaitPeers("b")
-	body := strings.Repeat("x", 20_000)
-	a.say(body)
-	b.awaitTexts(body)
-	between.blackHole()
-	eventually(t, "a has a new link", func() bool { return len(a.ended()) > 0 && len(a.ids()) == 1 })
+	all := startAll(t, []string{"a", "b"}, onHub(hub.ClientURL()), watchful)
+	a, b := all[0], all[1]
+	// While its Handler is stuck, b neither beats nor says what has arrived.
+	func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		a.say(strings.Repeat("x", 20_000))
+		eventually(t, "the link has ended", func() bool { return len(a.ended()) > 0 })
+	}()
+	eventually(t, "a has a new link", func() bool { return len(a.ids()) == 1 })
 	if log := a.logged(); strings.Contains(log, "sending smaller ones") {
 		t.Errorf("a piece that arrived is taken for lost:\n%s", log)
 	}

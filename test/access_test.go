@@ -52,10 +52,15 @@ func eachLayout(t *testing.T, test func(t *testing.T, l *layout, admin, member *
 // join starts a runtime without a peer port. It does not wait for a link.
 func (l *layout) join(name, token string, flags ...string) *harness.Sidecar {
 	l.t.Helper()
-	if l.hub == "" {
-		token = leadTo(l.t, token, l.door)
+	return startOnHub(l.t, name, append(flags, "--join", l.lead(token))...)
+}
+
+// lead returns an invite that leads to the hub or the door.
+func (l *layout) lead(token string) string {
+	if l.hub != "" {
+		return token
 	}
-	return startOnHub(l.t, name, append(flags, "--join", token)...)
+	return leadTo(l.t, token, l.door)
 }
 
 // leadTo returns an invite that leads to a sidecar, also after that one restarts.
@@ -223,41 +228,45 @@ func TestAMemberThatWasOfflineHearsOfAnExpulsionBeforeAnyEntry(t *testing.T) {
 }
 
 func TestAMeshOutlivesItsOnlyAdmin(t *testing.T) {
-	t.Parallel()
-	m := harness.NewMesh(t, harness.Full, "lost", "heir", "other")
-	lost, heir, other := m.Sidecars[0], m.Sidecars[1], m.Sidecars[2]
-	lost.Do(&proto.RestrictRequest{})
-	harness.WaitLevel(t, m.Sidecars...)
-	lost.CLI("admin", "remove", "lost").Want(t, 10, "the only admin")
-	lost.CLI("admin", "add", "heir").Want(t, 0, "heir is an admin")
-	earlier := heir.Invite()
-	lost.CLI("admin", "remove", "heir").Want(t, 0, "no longer an admin", "stays open")
-	heir.CLI("invite").Want(t, 10, "ask on lost")
-	heir.CLI("admin", "recover").Want(t, 10, "lost answers")
-	held := other.Claim("s", "src").Claim
+	eachLayout(t, func(t *testing.T, l *layout, heir, other *harness.Sidecar) {
+		if other == l.door {
+			heir, other = other, heir
+		}
+		lost := l.join("lost", heir.Invite())
+		harness.WaitLevel(t, lost, heir, other)
+		lost.Do(&proto.RestrictRequest{})
+		harness.WaitLevel(t, lost, heir, other)
+		lost.CLI("admin", "remove", "lost").Want(t, 10, "the only admin")
+		lost.CLI("admin", "add", heir.Name).Want(t, 0, heir.Name+" is an admin")
+		earlier := heir.Invite()
+		lost.CLI("admin", "remove", heir.Name).Want(t, 0, "no longer an admin", "stays open")
+		heir.CLI("invite").Want(t, 10, "ask on lost")
+		heir.CLI("admin", "recover").Want(t, 10, "lost answers")
+		held := other.Claim("s", "src").Claim
 
-	lost.Kill()
-	heir.WaitRuntime("lost", proto.StateAway)
-	heir.CLI("admin", "recover").Want(t, 0, "new charter")
-	heir.CLI("expel", "lost").Want(t, 0)
-	other.WaitLink("a link that is refused for its charter", func(l proto.Link) bool { return l.Code == proto.NotAdmitted })
-	other.Restart("--join", leadTo(t, heir.Invite(), heir))
-	harness.WaitLevel(t, heir, other)
-	wantRole(t, other, "heir", proto.RoleAdmin, "heir")
-	wantBlockedBy(t, heir, exclusively("s", "src"), held.ID)
+		lost.Kill()
+		heir.WaitRuntime("lost", proto.StateAway)
+		heir.CLI("admin", "recover").Want(t, 0, "new charter")
+		heir.CLI("expel", "lost").Want(t, 0)
+		other.WaitLink("a link that is refused for its charter", func(l proto.Link) bool { return l.Code == proto.NotAdmitted })
+		other.Restart("--join", l.lead(heir.Invite()))
+		harness.WaitLevel(t, heir, other)
+		wantRole(t, other, heir.Name, proto.RoleAdmin, heir.Name)
+		wantBlockedBy(t, heir, exclusively("s", "src"), held.ID)
 
-	// An invite that was left in its settings does not take it back.
-	other.Restart("--join", leadTo(t, earlier, heir))
-	harness.WaitLevel(t, heir, other)
+		// An invite that was left in its settings does not take it back.
+		other.Restart("--join", l.lead(earlier))
+		harness.WaitLevel(t, heir, other)
 
-	// Without its certificates it would let anyone in.
-	other.Stop()
-	if err := os.Remove(filepath.Join(other.Dir, "access")); err != nil {
-		t.Fatal(err)
-	}
-	other.FailToStart().Want(t, 1, "--join", "meshd admin recover")
-	other.Start("--join", leadTo(t, heir.Invite(), heir))
-	harness.WaitLevel(t, heir, other)
+		// Without its certificates it would let anyone in.
+		other.Stop()
+		if err := os.Remove(filepath.Join(other.Dir, "access")); err != nil {
+			t.Fatal(err)
+		}
+		other.FailToStart().Want(t, 1, "--join", "meshd admin recover")
+		other.Start("--join", l.lead(heir.Invite()))
+		harness.WaitLevel(t, heir, other)
+	})
 }
 
 func TestAReleasedMeshIsUpgradedAndRestrictedWithAllThatItHolds(t *testing.T) {

@@ -62,6 +62,9 @@ func writePinned(t *testing.T, dir string) {
 	alpha.Restart("--retain-age", "1ms", "--checkpoint-events", "10")
 	harness.Eventually(t, "the job's replica is dropped", func() error { return dropped(alpha, "job") })
 
+	harness.WaitLevel(t, alpha, beta)
+	alpha.Do(&proto.RestrictRequest{})
+
 	var ended []proto.Claim
 	write := func(when string) {
 		harness.WaitLevel(t, alpha, beta)
@@ -77,17 +80,23 @@ func writePinned(t *testing.T, dir string) {
 	trimAway(t, alpha)
 	alpha.Restart("--retain-age", "none", "--checkpoint-events", "none")
 	write("after")
+	// The journal ends in an early grant's acquisition, and each start adds the same grant.
+	alpha.KillAfterEarlyGrant("early")
+	stored := harness.Files(t, alpha.Dir)
+	beta.Kill()
+	alpha.Start()
 	view := viewOf(alpha, ended)
 	view.Written = time.Now().UTC()
-	alpha.Stop()
+	acquired := view.Events[slices.IndexFunc(view.Events, func(e proto.LogEvent) bool { return e.Session == "early" })]
+	view.Events = slices.DeleteFunc(view.Events, func(e proto.LogEvent) bool { return ownSeq(e) > acquired.Seq })
 
 	expected, err := json.MarshalIndent(view, "", " ")
 	if err != nil {
 		t.Fatal(err)
 	}
 	files := map[string]string{"view.json": string(expected) + "\n"}
-	for path, data := range harness.Files(t, alpha.Dir) {
-		if filepath.Ext(path) != ".lock" {
+	for path, data := range stored {
+		if filepath.Ext(path) != ".lock" && !slices.Contains([]string{"endpoint.json", "pid", ".gitignore"}, path) {
 			files["data/"+path] = data
 		}
 	}
@@ -107,7 +116,7 @@ func writePinned(t *testing.T, dir string) {
 
 // A release that changes what is on disk pins one more directory, with
 //
-//	go test ./test -run PinnedDirector -pin v3
+//	go test ./test -run PinnedDirector -pin v4
 //
 // and leaves the earlier ones as they are.
 func TestPinnedDirectoriesOpenWholeAtAnyDate(t *testing.T) {

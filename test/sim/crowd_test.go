@@ -108,41 +108,6 @@ func (s *script) keepWriting(hosts []*host) {
 	}
 }
 
-// wantConfirmedByAll fails the test unless every member confirms a claim within a time.
-func (s *script) wantConfirmedByAll(t *testing.T, h *host, within time.Duration, meanwhile func()) {
-	t.Helper()
-	answer := []string{"nothing"}
-	s.ask(h.process, &proto.ClaimRequest{Session: "s", Paths: []string{"wanted"}, Require: proto.RequireAll, Wait: proto.Duration(time.Minute)}, func(reply node.Reply) {
-		if answer = nil; reply.Err != nil {
-			answer = describeReply(reply)
-		}
-	})
-	meanwhile()
-	if s.run(within); answer != nil {
-		t.Errorf("after %v the claim is answered %v", within, answer)
-	}
-}
-
-// An ack has only recent changes, and the marks that they change may be waiting for the budget.
-func TestANewcomerToABusyCrowdAsksForWholeAcks(t *testing.T) {
-	steadily(t, func(s *script) {
-		s.crowd(16, false)
-		s.tuning.BeatBudget = 4
-		for _, h := range s.hosts {
-			s.kill(h)
-			s.start(h)
-		}
-		s.run(10 * time.Second)
-		s.keepWriting(s.hosts[:8])
-		s.run(5 * time.Second)
-		newcomer := s.addHost("new", "new", "r000")
-		s.lay(newcomer, s.hosts[0])
-		s.start(newcomer)
-		s.run(time.Second)
-		s.wantConfirmedByAll(t, newcomer, 3*time.Second, func() {})
-	})
-}
-
 func TestAWaiterInABusyCrowdIsSentItsLateAcks(t *testing.T) {
 	steadily(t, func(s *script) {
 		s.tuning.BeatBudget = 4
@@ -151,10 +116,14 @@ func TestAWaiterInABusyCrowdIsSentItsLateAcks(t *testing.T) {
 		s.run(5 * time.Second)
 		waiter, x := s.hosts[10], s.connect(s.hosts[11], s.hosts[0])
 		x.cut = [2]bool{true, true}
-		s.wantConfirmedByAll(t, waiter, 5*time.Second, func() {
-			s.run(8 * time.Second)
-			x.cut = [2]bool{}
-		})
+		var answer *node.Reply
+		req := &proto.ClaimRequest{Session: "s", Paths: []string{"wanted"}, Require: proto.RequireAll, Wait: proto.Duration(time.Minute)}
+		s.ask(waiter.process, req, func(reply node.Reply) { answer = &reply })
+		s.run(8 * time.Second)
+		x.cut = [2]bool{}
+		if s.run(5 * time.Second); answer == nil || answer.Err != nil {
+			t.Errorf("5 s after all are linked again, the claim is answered %+v", answer)
+		}
 	})
 }
 
