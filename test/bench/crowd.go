@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// crowdIdleFor is a whole number of beats among up to 384 runtimes.
-const crowdIdleFor = 60 * time.Second
+// crowdIdleFor is a whole number of beats among up to 256 runtimes.
+const crowdIdleFor = 12 * time.Second
 
 // crowdRow starts a large mesh on a hub, and has some of its runtimes claim.
 //
