@@ -2,7 +2,6 @@ package catchup
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
 	"time"
 
@@ -64,8 +63,9 @@ type lastBeats struct {
 	previous uint64
 	// table is the last that was taken, from any beat or a greeting.
 	table *table
-	// lastCircle is the last that was known, if that of latest is not.
+	// lastCircle is the last that a beat showed, and circleAt when.
 	lastCircle *circle
+	circleAt   time.Duration
 }
 
 // circle returns whom its latest beat to everyone reached, or nil if that is not known.
@@ -181,8 +181,7 @@ func (t *Tracker) takeBeat(from *link, b *proto.Beat) {
 	} else {
 		t.offerHead(from, m, said.head)
 	}
-	if !toEveryone {
-		t.askForWholeAck(m, said)
+	if t.askForWholeAck(m, said); !toEveryone {
 		return
 	}
 	m.announce(said)
@@ -254,7 +253,9 @@ func (t *Tracker) takeBroadcast(m *Member, from *link, said *statement, urgent b
 	report, onward := said.report, *said.Beat
 	onward.Hops, onward.Urgent = onward.Hops+1, urgent
 	onward.Trip += int(from.window.baseTrip.Milliseconds())
-	said.Beat, m.lastBeats.latest, m.lastBeats.lastCircle = &onward, said, cmp.Or(said.circle, m.lastBeats.lastCircle)
+	if said.Beat, m.lastBeats.latest = &onward, said; said.circle != nil {
+		m.lastBeats.lastCircle, m.lastBeats.circleAt = said.circle, t.now.Mono
+	}
 	if addresses := report.Addresses[:min(len(report.Addresses), maxAddresses)]; !slices.Equal(m.r.Addresses, addresses) {
 		m.r.Addresses, t.rosterDirty = addresses, true
 	}

@@ -50,11 +50,13 @@ func (t *Tracker) relaysBetween(m *Member, l *link) bool {
 		return true
 	}
 	// Every join changes the circles, and a relay must not stop while the new ones wait.
+	// Nor may it begin because of circles from the time when the two were meeting.
 	reached, peer := m.lastBeats.lastCircle, t.members[l.peer]
 	if reached == nil || reached.has(l.peer) || peer == nil || peer.lastBeats.lastCircle == nil {
 		return false
 	}
-	return t.now.Mono >= max(l.upAt, m.routes[onHub].link.upAt)+t.peers.Stretch(meetFor) && !slices.ContainsFunc(reached.names, func(other string) bool {
+	met := max(l.upAt, m.routes[onHub].link.upAt) + t.peers.Stretch(meetFor)
+	return min(m.lastBeats.circleAt, peer.lastBeats.circleAt) >= met && !slices.ContainsFunc(reached.names, func(other string) bool {
 		return other < t.Name && other != m.name && peer.lastBeats.lastCircle.has(other)
 	})
 }

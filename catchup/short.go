@@ -156,14 +156,15 @@ func (t *Tracker) ackWaits(m *Member) bool {
 // wholeAck says that our next ack to a member must be whole, or must ask for a whole one.
 type wholeAck struct{ owed, wanted bool }
 
-// askForWholeAck takes such a request from an ack, and makes one if the ack cannot be read
-// while its runtime's marks wait. Otherwise the next beat says all that the ack did.
-func (t *Tracker) askForWholeAck(m *Member, ack *statement) {
+// askForWholeAck takes such a request from an ack, and makes one if an ack cannot be read, or
+// seems lost, while its runtime's marks wait. Otherwise the next beat says all that the ack did.
+func (t *Tracker) askForWholeAck(m *Member, said *statement) {
 	latest := m.lastBeats.latest
-	if ack.table == nil && latest != nil && latest.table == nil && m.r.Behind(t.own.position.Mark) > 0 {
+	missed := said.To != "" || t.awaitsAcks && t.now.Mono-m.r.Acks.MovedAt > proto.RoundTimeout
+	if missed && said.table == nil && latest != nil && latest.table == nil && m.r.Behind(t.own.position.Mark) > 0 {
 		m.ackDue, m.wholeAck.wanted = true, true
 	}
-	if ack.AskWhole {
+	if said.AskWhole {
 		m.ackDue, m.wholeAck.owed = true, true
 	}
 }

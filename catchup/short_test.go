@@ -190,6 +190,15 @@ func TestAnAckThatCannotBeReadWhileMarksWaitIsAskedForWhole(t *testing.T) {
 	if report, err := proto.DecodeReport(ackFor(true).Report); err != nil || report.Changes != nil {
 		t.Errorf("b asks for a whole ack, and is sent %+v: %v", report, err)
 	}
+
+	// The answer is lost, and something still waits for it.
+	s.AwaitAcks(true)
+	s.Advance(proto.Now{Wall: s.now.Wall.Add(time.Minute), Mono: time.Minute})
+	s.frames, short.Changes.MarksWait = nil, true
+	s.beat(short)
+	if s.flush(0); !slices.ContainsFunc(s.frames, func(f *proto.Frame) bool { return len(f.Beats) == 1 && f.Beats[0].AskWhole }) {
+		t.Error("b is not asked again")
+	}
 }
 
 func TestOnlyANeighbourThatReadsShortBeatsIsSentThem(t *testing.T) {

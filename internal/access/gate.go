@@ -2,6 +2,7 @@ package access
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/meshd/meshd/proto"
 )
@@ -88,7 +89,7 @@ func (k *Keeper) TurnedAway(g *proto.Greeting, refusal *proto.Error) {
 func (k *Keeper) examine(g *proto.Greeting) (status, *certificate, *proto.Error) {
 	trial, err := k.ledger, error(nil)
 	if shown := g.Access; shown != nil {
-		trial, err = trial.with(shown.Certificates[:min(len(shown.Certificates), maxShown)])
+		trial, err = k.ledger.tryFor(g, shown.Certificates[:min(len(shown.Certificates), maxShown)], k.now().Wall)
 	}
 	switch {
 	case errors.Is(err, errOtherCharter):
@@ -109,4 +110,22 @@ func (k *Keeper) examine(g *proto.Greeting) (status, *certificate, *proto.Error)
 		k.take(trial, nil)
 	}
 	return status, p, refusal
+}
+
+// tryFor returns the ledger with the certificates that a peer shows. An expelled admin can still sign
+// a cut that counts, and so undo other expulsions. That must not be what lets its bearer in.
+func (l *ledger) tryFor(g *proto.Greeting, shown [][]byte, now proto.Micros) (*ledger, error) {
+	trial, err := l.with(shown)
+	sound := slices.DeleteFunc(slices.Clone(shown), func(raw []byte) bool {
+		c := trial.byID[idOf(raw)]
+		return c != nil && c.isCut() && trial.fallen[c] != nil && !l.has(raw)
+	})
+	if err != nil || len(sound) == len(shown) {
+		return trial, err
+	}
+	without, err := l.with(sound)
+	if _, refusal := without.judge(g.Runtime, g.Key, without.passOf(g), now); refusal != nil {
+		return without, err
+	}
+	return trial, nil
 }

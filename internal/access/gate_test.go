@@ -41,6 +41,35 @@ func TestAKeyThatIsShutOutAddsNothingAtTheGate(t *testing.T) {
 	}
 }
 
+func TestAnExpelledAdminsCutDoesNotBringAnotherKeyBack(t *testing.T) {
+	f := newFixture(t)
+	revenge := f.expel("b", "a")
+	f.add(f.expel("a", "b"))
+	f.add(f.expel("a", "c"))
+	k := f.keeper()
+	if f.add(revenge); f.out(keyOf("c")) {
+		t.Fatal("the cut does not overrule c's expulsion")
+	}
+	if err := k.Knock(f.greeting("c"), proto.LinkAccepted); err == nil || err.Code != proto.Expelled || k.ToSave() != nil {
+		t.Errorf("c is answered %v, and has had the cut kept", err)
+	}
+}
+
+func TestAPassThatNamesAMembersKeyDoesNotShutItOut(t *testing.T) {
+	f := newFixture(t)
+	ci := f.invite("a", "ci", 0, true)
+	k := f.keeper()
+	p, err := f.readPass(sign(terms{Kind: pass, Under: ci, Name: "job", Key: keyOf("b")}, signerOf("ci")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	held := k.hold(p, nil)
+	f.add(f.signed("a", terms{Kind: revocation, Key: keyOf("ci")}))
+	if k.take(f.ledger, nil); held.status != barred || k.shutOut(keyOf("b")) {
+		t.Errorf("the pass has status %d, and b is shut out: %t", held.status, k.shutOut(keyOf("b")))
+	}
+}
+
 func TestAFrameWaitsForTheCertificatesOfItsSender(t *testing.T) {
 	f := newFixture(t)
 	k, before := f.keeper(), f.sum

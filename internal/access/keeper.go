@@ -89,6 +89,11 @@ func (k *Keeper) keyOf(name string) proto.Key {
 	return cmp.Or(k.peers.Get(name), &roster.Runtime{}).Key
 }
 
+// knownOtherwise reports whether a key is that of a runtime with another name.
+func (k *Keeper) knownOtherwise(name string, key proto.Key) bool {
+	return slices.ContainsFunc(k.peers.All(), func(r *roster.Runtime) bool { return r.Key == key && r.Name != name })
+}
+
 func (k *Keeper) now() proto.Now { return k.rounds.Clock.Now }
 
 func (k *Keeper) self() (status, *proto.Error) {
@@ -141,7 +146,9 @@ func (k *Keeper) review() {
 }
 
 func (k *Keeper) shutOut(key proto.Key) bool {
-	if held := k.passes.byKey[key]; held != nil && (held.status == barred || held.status == job) {
+	// Anyone with an invite can make a pass that names a member's key.
+	admitted := slices.ContainsFunc(k.ledger.admissions[key], k.ledger.admits)
+	if held := k.passes.byKey[key]; held != nil && !admitted && (held.status == barred || held.status == job) {
 		return held.status == barred
 	}
 	return k.ledger.out(key)

@@ -245,10 +245,11 @@ func (c *change) revoke(id string) *proto.Error {
 
 func (c *change) expel(name string) *proto.Error {
 	k := c.keeper
-	// A name that has passed to a new key leaves the old one admitted.
+	// A name that has passed to a new key leaves the old one admitted. A certificate does not
+	// prove whose key it names, so that of another runtime is left alone.
 	keys := []proto.Key{k.keyOf(name)}
 	for _, known := range c.before.all {
-		if known.Kind == admission && known.Name == name && !slices.Contains(keys, known.Key) {
+		if (known.Kind == admission || known.Kind == appointment) && known.Name == name && !slices.Contains(keys, known.Key) && !k.knownOtherwise(name, known.Key) {
 			keys = append(keys, known.Key)
 		}
 	}
@@ -281,8 +282,12 @@ func (c *change) expel(name string) *proto.Error {
 	for _, known := range c.before.all {
 		chosen := known.Kind == appointment || known.invite != nil || known.Kind == admission && smuggled
 		by := slices.Contains(keys, known.Signer) || known.invite != nil && slices.Contains(keys, known.invite.Signer)
-		if chosen && by && known.Key != k.peers.Key && after.admits(known) && !slices.Contains(favoured, known.Name) {
-			favoured = append(favoured, known.Name)
+		label := known.Name
+		if key := k.keyOf(label); key != (proto.Key{}) && key != known.Key {
+			label = "another key under the name " + label
+		}
+		if chosen && by && known.Key != k.peers.Key && after.admits(known) && !slices.Contains(favoured, label) {
+			favoured = append(favoured, label)
 		}
 	}
 	if len(favoured) > 0 {

@@ -11,7 +11,11 @@ import (
 func (f *fixture) expelOnM(name string) *change {
 	f.t.Helper()
 	f.add(f.signed("a", terms{Kind: appointment, Name: "m", Key: keyOf("m")}))
-	c, err := f.keeper().asAdmin(roomForCuts)
+	k := f.keeper()
+	for _, known := range []string{"a", "b", "c"} {
+		k.peers.Add(known).Key = keyOf(known)
+	}
+	c, err := k.asAdmin(roomForCuts)
 	if err == nil {
 		err = c.expel(name)
 	}
@@ -40,6 +44,27 @@ func TestAnExpulsionNamesThoseThatWereLetInWithoutAnInvite(t *testing.T) {
 	f.add(f.signed("b", terms{Kind: admission, Name: "sleeper", Key: keyOf("sleeper")}))
 	if c := f.expelOnM("b"); len(c.warnings) != 1 || !strings.Contains(c.warnings[0], "stay so: sleeper;") {
 		t.Errorf("the warnings are %q", c.warnings)
+	}
+}
+
+func TestAnExpulsionSparesAnotherRuntimesKeyUnderTheSameName(t *testing.T) {
+	f := newFixture(t)
+	kept := f.invite("a", "kept", 0, false)
+	f.add(f.redeem("a", "x", passFor("x", kept, "kept"), noon))
+	theft := sign(terms{Kind: pass, Under: kept, Name: "x", Key: keyOf("c")}, signerOf("kept"))
+	f.add(sign(terms{Kind: admission, Under: f.membership("x", keyOf("x")).id, At: noon, Name: "x", Key: keyOf("c"), Pass: theft}, signerOf("x")))
+	f.add(f.expelOnM("x").raws...)
+	f.wantMembers("a", "b", "c", "m")
+}
+
+func TestAnAdminThatWasNeverAdmittedIsNamedAndCanBeExpelled(t *testing.T) {
+	f := newFixture(t)
+	f.add(f.signed("b", terms{Kind: appointment, Name: "c", Key: keyOf("hidden")}))
+	if c := f.expelOnM("b"); len(c.warnings) != 1 || !strings.Contains(c.warnings[0], "another key under the name c") {
+		t.Errorf("the warnings are %q", c.warnings)
+	}
+	if f.add(f.expelOnM("c").raws...); len(f.offices[keyOf("hidden")]) > 0 {
+		t.Error("the hidden key is still in office")
 	}
 }
 

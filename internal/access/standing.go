@@ -154,8 +154,8 @@ func (s *standing) office(name string, key proto.Key) *certificate {
 func (s *standing) admins() []string {
 	names := []string{}
 	for key, offices := range s.offices {
-		if name := offices[0].Name; s.office(name, key) != nil {
-			names = append(names, name)
+		if office := find(offices, func(c *certificate) bool { return s.office(c.Name, key) != nil }); office != nil {
+			names = append(names, office.Name)
 		}
 	}
 	slices.Sort(names)
