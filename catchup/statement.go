@@ -44,20 +44,29 @@ func (t *Tracker) read(b *proto.Beat, earlier lastBeats) *statement {
 		said.table = tb
 	}
 	if b.To == "" {
-		sum := c.Circle
-		if len(report.Neighbours) > 0 || sum == 0 {
-			said.circle = circleOf(b.Runtime, report.Neighbours)
-			sum = said.circle.sum
-		}
-		for _, known := range []*circle{before.circle, t.ownCircle()} {
-			if known != nil && known.sum == sum {
-				said.circle = known
-			}
-		}
+		said.circle = t.circleIn(b.Runtime, report.Neighbours, c.Circle, before.circle)
 	}
 	said.sum, said.lost = c.Sum, said.table == nil && !c.MarksWait || said.table != nil && b.To == "" && said.circle == nil && !c.NeighboursWait
 	report.Marks, report.Changes, report.Neighbours = nil, nil, nil
 	return said
+}
+
+// circleIn returns the circle that a beat lists, or names by its sum, or nil. On a hub most
+// members have the same, so one that is known is shared.
+func (t *Tracker) circleIn(speaker string, neighbours []string, sum uint64, before *circle) *circle {
+	find := func(sum uint64) *circle {
+		for _, known := range []*circle{t.ownCircle(), before, t.listedCircle} {
+			if known != nil && known.sum == sum {
+				return known
+			}
+		}
+		return nil
+	}
+	if known := find(sum); known != nil || sum != 0 && len(neighbours) == 0 {
+		return known
+	}
+	t.listedCircle = circleOf(speaker, neighbours)
+	return find(t.listedCircle.sum)
 }
 
 func headOf(report *proto.Report, speaker string) *proto.Position {

@@ -64,6 +64,8 @@ type Tracker struct {
 	// linkChanges counts the links that came and went, and circle is nil after each.
 	linkChanges uint64
 	circle      *circle
+	// listedCircle is the last that another's beat listed.
+	listedCircle *circle
 
 	beats     beats
 	shortener shortener

@@ -9,8 +9,12 @@ import (
 	"time"
 )
 
-// crowdIdleFor is a whole number of beats among up to 256 runtimes.
-const crowdIdleFor = 12 * time.Second
+const (
+	// crowdIdleFor is a whole number of beats among up to 256 runtimes.
+	crowdIdleFor = 12 * time.Second
+	// wave is how many join without a rest.
+	wave = 8
+)
 
 // crowdRow starts a large mesh on a hub, and has some of its runtimes claim.
 //
@@ -66,7 +70,7 @@ func (m mesh) excludeEachOther(ctx context.Context, holder, rival *sidecar, clai
 	return nil
 }
 
-// settleNewest waits until the last sidecar has the journal of every other, and the others have taken it in.
+// settleNewest waits until the last sidecar has the journal of every other. After a wave it lets all come to rest.
 func (m mesh) settleNewest(ctx context.Context) error {
 	newest := m[len(m)-1]
 	err := newest.await(ctx, 200*time.Millisecond, func() error {
@@ -76,5 +80,9 @@ func (m mesh) settleNewest(ctx context.Context) error {
 		}
 		return err
 	})
-	return errors.Join(err, giveWay(newest.pid()), sleep(ctx, time.Duration(len(m))*2*time.Millisecond))
+	if err := errors.Join(err, giveWay(newest.pid())); err != nil || len(m)%wave != 0 {
+		return err
+	}
+	// Beats repeat each change three times, and cost more until they are done.
+	return errors.Join(m.awaitAgreement(ctx), sleep(ctx, time.Duration(len(m))*40*time.Millisecond))
 }
