@@ -11,9 +11,6 @@ import (
 // Every runtime hears every other's beats. So that it hears no more of them in a large mesh than
 // in one of 64, each skips some seconds there. It says how many, and is given as much more time.
 
-// defaultBeatRate is how many beats a second a runtime may hear.
-const defaultBeatRate = 64
-
 // skips returns how many seconds to skip after our next beat to everyone.
 func (t *Tracker) skips() (skips int) {
 	if t.hearsFirstRelease() {
@@ -25,7 +22,7 @@ func (t *Tracker) skips() (skips int) {
 			heard++
 		}
 	}
-	return min(heard/cmp.Or(t.BeatRate, defaultBeatRate), proto.MaxSkips)
+	return min(heard/cmp.Or(t.BeatRate, proto.DefaultBeatRate), proto.MaxSkips)
 }
 
 // hearsFirstRelease reports whether a member needs each beat whole, and on every second.

@@ -71,6 +71,8 @@ const (
 	// skips up to MaxSkips of them after each.
 	BeatInterval = time.Second
 	MaxSkips     = 15
+	// DefaultBeatRate is how many beats a second a runtime may hear before it skips its own.
+	DefaultBeatRate = 64
 	// AwayAfter is the silence after which a member is away, and again for each beat that it skips.
 	AwayAfter = 3 * time.Second
 	// RoundTimeout is the longest that a round waits for acks.

@@ -24,7 +24,7 @@ import (
 // and the hub with its identity and its links.
 var storedFlags = []string{
 	"listen", "http", "token", "peer-listen", "advertise", "peer", "no-discover", "ephemeral", "voter",
-	"write-policy", "retain-age", "retain-bytes", "checkpoint-events", "log-level", "clone",
+	"write-policy", "retain-age", "retain-bytes", "checkpoint-events", "beat-rate", "log-level", "clone",
 }
 
 // serveFlags works out how a sidecar starts. A flag comes from the command line,
@@ -78,6 +78,7 @@ func (f *serveFlags) addTo(cmd *cobra.Command) {
 	flags.Var(&f.retainAge, "retain-age", "how long history is kept (default 7d)")
 	flags.Var(&f.retainBytes, "retain-bytes", "how much history each journal keeps")
 	flags.IntVar(&cfg.CheckpointEvents, "checkpoint-events", sidecar.DefaultCheckpointEvents, "write a checkpoint after `N` events, or sooner if they are large")
+	flags.IntVar(&cfg.BeatRate, "beat-rate", proto.DefaultBeatRate, "beat a second less often for every `N` members that are heard")
 	addWordFlag(cmd, &f.logLevel, "log-level", "debug, info (default), warn or error", "debug", "info", "warn", "error")
 	flags.VisitAll(func(flag *pflag.Flag) { flag.Value = givenFlag{flag.Value, flag.Name, f} })
 }
@@ -140,6 +141,8 @@ func (f *serveFlags) resolve(a *app, cmd *cobra.Command) (err error) {
 		return usagef("a voter must stay in the mesh; give --voter=false or --ephemeral=false")
 	case cfg.Voter && cmp.Or(cfg.Policy, journal.Strict) != journal.Strict:
 		return usagef("a voter must never lose what it has confirmed; give --write-policy strict or --voter=false")
+	case cfg.BeatRate < 1:
+		return usagef("--beat-rate must be at least 1")
 	case cfg.CheckpointEvents < 1:
 		return usagef("--checkpoint-events must be at least 1")
 	case strings.ContainsAny(f.given["token"], "\r\n"):

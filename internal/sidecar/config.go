@@ -43,6 +43,8 @@ type Config struct {
 	// Retention is the default one if nil.
 	Retention        *journal.Retention
 	CheckpointEvents int
+	// BeatRate is how many beats a second this runtime may hear. Zero means the default.
+	BeatRate int
 
 	// Ephemeral makes the runtime leave the mesh when it is closed.
 	Ephemeral bool

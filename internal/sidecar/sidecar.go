@@ -252,7 +252,7 @@ func (s *Sidecar) load(ctx context.Context, found journal.Recovery) (*node.Node,
 	}
 	cfg := coreConfig(s.identity)
 	cfg.Addresses, cfg.BeatCount, cfg.Paused = s.endpoint.Advertise, count, s.settings.links.Paused
-	cfg.CheckpointEvents, cfg.Retention = s.cfg.CheckpointEvents, s.cfg.Retention.Age
+	cfg.CheckpointEvents, cfg.Retention, cfg.BeatRate = s.cfg.CheckpointEvents, s.cfg.Retention.Age, s.cfg.BeatRate
 	cfg.CheckpointWeight = s.cfg.Retention.CheckpointBytes()
 	cfg.Version, cfg.Ephemeral, cfg.Unjoined = s.cfg.Version, s.cfg.Ephemeral, s.cfg.Ephemeral && !s.identity.Linked
 	cfg.Voting.Eligible = s.cfg.Voter

@@ -10,16 +10,16 @@ import (
 )
 
 const (
-	// crowdIdleFor is a whole number of beats among up to 256 runtimes.
-	crowdIdleFor = 12 * time.Second
-	// wave is how many join without a rest.
+	// crowdIdleFor is a whole number of beats among 256 runtimes.
+	crowdIdleFor = 16 * time.Second
+	// wave is how many join before all must have caught up.
 	wave = 8
 )
 
 // crowdRow starts a large mesh on a hub, and has some of its runtimes claim.
 //
 // Each runtime would have a machine of its own, and here they share a few cores. So the
-// sidecars yield to the hub, run on one core each, and join one after the other.
+// sidecars yield to the hub, run on one core each, beat seldom, and join one after the other.
 func crowdRow(ctx context.Context, l *lab) error {
 	address, delivered, err := l.startHub(ctx)
 	if err != nil {
@@ -27,7 +27,9 @@ func crowdRow(ctx context.Context, l *lab) error {
 	}
 	l.crowded = true
 	began := time.Now()
-	m, err := l.startMesh(ctx, "r", l.crowd, aroundFirst("--hub", "nats://"+address))
+	m, err := l.startMesh(ctx, "r", l.crowd, func(earlier mesh) []string {
+		return append(aroundFirst("--hub", "nats://"+address)(earlier), "--beat-rate", fmt.Sprint(l.beatRate))
+	})
 	if err != nil {
 		return err
 	}
@@ -70,7 +72,7 @@ func (m mesh) excludeEachOther(ctx context.Context, holder, rival *sidecar, clai
 	return nil
 }
 
-// settleNewest waits until the last sidecar has the journal of every other. After a wave it lets all come to rest.
+// settleNewest waits until the last sidecar has the journal of every other. After a wave it waits for all.
 func (m mesh) settleNewest(ctx context.Context) error {
 	newest := m[len(m)-1]
 	err := newest.await(ctx, 200*time.Millisecond, func() error {
@@ -83,6 +85,5 @@ func (m mesh) settleNewest(ctx context.Context) error {
 	if err := errors.Join(err, giveWay(newest.pid())); err != nil || len(m)%wave != 0 {
 		return err
 	}
-	// Beats repeat each change three times, and cost more until they are done.
-	return errors.Join(m.awaitAgreement(ctx), sleep(ctx, time.Duration(len(m))*40*time.Millisecond))
+	return m.awaitAgreement(ctx)
 }

@@ -73,6 +73,7 @@ type options struct {
 	sizes               []int
 	runs, shrink        int
 	running, crowd      int
+	beatRate            int
 	duration            time.Duration
 	skipEtcd            bool
 	restricted          bool
@@ -105,6 +106,7 @@ func parseFlags() (options, error) {
 	flag.IntVar(&o.shrink, "shrink", 1, "divide the numbers of events and live claims by `N`, for a quick look")
 	flag.IntVar(&o.running, "running", 6, "in the row page, keep `N` members running; the others join, claim and stop")
 	flag.IntVar(&o.crowd, "crowd", 256, "start `N` runtimes in the row crowd; each needs up to 80 MiB")
+	flag.IntVar(&o.beatRate, "beat-rate", 16, "in the row crowd, give each sidecar --beat-rate `N`")
 	flag.BoolVar(&o.skipEtcd, "skip-etcd", false, "leave etcd out")
 	flag.BoolVar(&o.restricted, "restricted", false, "restrict each mesh before its members join")
 	flag.StringVar(&o.meshd, "meshd", "", "measure the program at `PATH`, and not the enclosing checkout")

@@ -177,16 +177,18 @@ func (m mesh) pause() time.Duration {
 
 // agree returns nil if all digests are equal.
 func (m mesh) agree() error {
-	var digest string
+	var first reply
 	for i, s := range m {
 		state, err := s.admin.state()
 		if err != nil {
 			return err
 		}
-		if i > 0 && state.Digest != digest {
-			return fmt.Errorf("the digests of %s and %s differ", m[0].runtime, s.runtime)
+		if i == 0 {
+			first = state
+		} else if state.Digest != first.Digest {
+			differing := slices.DeleteFunc(state.Runtimes, func(r runtimeState) bool { return slices.Contains(first.Runtimes, r) })
+			return fmt.Errorf("the digests of %s and %s differ; the latter has %+v", m[0].runtime, s.runtime, differing)
 		}
-		digest = state.Digest
 	}
 	return nil
 }

@@ -36,7 +36,7 @@ func (s *script) crowd(size int, onHub bool) {
 
 // beatInterval is the pause between two beats, once all runtimes hear each other.
 func (s *script) beatInterval() time.Duration {
-	return time.Duration(1+min((len(s.hosts)-1)/cmp.Or(s.tuning.BeatRate, 64), proto.MaxSkips)) * proto.BeatInterval
+	return time.Duration(1+min((len(s.hosts)-1)/cmp.Or(s.tuning.BeatRate, proto.DefaultBeatRate), proto.MaxSkips)) * proto.BeatInterval
 }
 
 // When a hub returns, every mark has changed. Whole beats would bring each runtime 64 times 64 marks a second.
