@@ -56,7 +56,8 @@ func crowdRow(ctx context.Context, l *lab) error {
 // excludeEachOther has one runtime claim a path, sees the other refused, and frees the path.
 func (m mesh) excludeEachOther(ctx context.Context, holder, rival *sidecar, claims, agreement *samples) error {
 	began := time.Now()
-	release, err := holder.admin.lock(ctx, onePath(0))
+	// So many on a few cores may need more than one round.
+	id, err := holder.admin.write("mesh.claim", request{Session: holder.admin.session, Paths: []string{onePath(0)}, Require: "all", Wait: "50s"}, "held")
 	if err != nil {
 		return err
 	}
@@ -65,7 +66,8 @@ func (m mesh) excludeEachOther(ctx context.Context, holder, rival *sidecar, clai
 		return fmt.Errorf("%s holds the path, and %s is not refused for that: %w", holder.runtime, rival.runtime, err)
 	}
 	began = time.Now()
-	if err := errors.Join(release(), m.awaitAgreement(ctx)); err != nil {
+	_, err = holder.admin.ask("mesh.release", request{Claim: id, Require: "local"})
+	if err := errors.Join(err, m.awaitAgreement(ctx)); err != nil {
 		return err
 	}
 	agreement.add(time.Since(began).Seconds())
