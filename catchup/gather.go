@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshd/meshd/internal/clock"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -40,18 +39,25 @@ func (t *Tracker) gather(entries []*proto.Sealed) {
 	g.entries = append(g.entries, entries...)
 }
 
-// pushGathered pushes the entries that have waited enough, and returns when to call it again.
+// pushGathered pushes the entries that have waited enough.
 // An ack of ours counts only once they are folded, so none goes without them.
-func (t *Tracker) pushGathered() (next time.Duration) {
+func (t *Tracker) pushGathered() {
 	g := &t.gathered
 	if len(g.entries) == 0 {
-		return clock.Never
+		return
 	}
 	acks := slices.ContainsFunc(t.active, func(m *Member) bool { return m.ackDue })
-	if until := g.since + gatherFor; g.mayWait && !acks && t.now.Mono < until && len(g.entries) < gatherEntries {
-		return until
+	if g.mayWait && !acks && t.now.Mono < g.since+gatherFor && len(g.entries) < gatherEntries {
+		return
 	}
 	t.push(t.Name, g.entries)
 	g.entries = nil
-	return clock.Never
+}
+
+// next returns an earlier time than wake, if entries must be pushed by then.
+func (g *gathered) next(wake time.Duration) time.Duration {
+	if len(g.entries) == 0 {
+		return wake
+	}
+	return min(wake, g.since+gatherFor)
 }

@@ -71,9 +71,9 @@ type Tracker struct {
 	shortener shortener
 	// awaitsAcks is what [Tracker.AwaitAcks] was last told.
 	awaitsAcks bool
-	tables    tables
-	voting    voting
-	departed  departedDigest
+	tables     tables
+	voting     voting
+	departed   departedDigest
 	// chooseAt is when the sources of the journals are next looked over.
 	chooseAt    time.Duration
 	rosterDirty bool
@@ -283,7 +283,7 @@ func (t *Tracker) Flush() (out Output, next time.Duration) {
 	for _, m := range t.active {
 		t.storeNext(m)
 	}
-	pushAt := t.pushGathered()
+	t.pushGathered()
 	t.sendBeats()
 	for _, l := range t.links {
 		if f := &l.outbox; len(f.Beats)+len(f.Follows)+len(f.Departed)+len(f.Unread) > 0 || f.Pong != 0 {
@@ -297,7 +297,7 @@ func (t *Tracker) Flush() (out Output, next time.Duration) {
 	}
 	out, t.out = t.out, Output{}
 	out.Skips = t.peers.Skips
-	return out, min(t.chooseAt, t.beats.next(), pushAt)
+	return out, t.gathered.next(min(t.chooseAt, t.beats.next()))
 }
 
 func (o *Output) send(f *proto.Frame, to ...proto.LinkID) {

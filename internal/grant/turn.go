@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/meshd/meshd/claims"
-	"github.com/meshd/meshd/fold"
+	"github.com/meshd/meshd/internal/writer"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -71,9 +71,9 @@ type Turns struct {
 	passed bool
 }
 
-// Stored takes the changes of an entry of ours.
-func (t *Turns) Stored(changes []fold.Change) {
-	g, released, held := t.grants, 0, 0
+// Stored takes an entry of ours.
+func (t *Turns) Stored(batch *writer.Batch) {
+	g, changes, released, held := t.grants, batch.Changes, 0, 0
 	for _, change := range changes {
 		switch kind := change.Event.Kind; {
 		case kind == proto.ClaimReleased:

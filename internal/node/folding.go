@@ -22,7 +22,7 @@ func (n *Node) ownStored(err error) {
 	}
 	recovered := n.journal.Failure != nil
 	n.journal.Done(func(b *writer.Batch) {
-		n.grants.Turns.Stored(b.Changes)
+		n.grants.Turns.Stored(b)
 		n.tracker.Gather(n.grants.Turns.Passing())
 		n.tracker.Committed(b.Entries, n.journal.Stored.Header(), n.spent(n.config.Name))
 		n.voters.Folded(n.config.Name, n.journal.Stored.Header())

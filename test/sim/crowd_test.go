@@ -205,4 +205,3 @@ func marksWait(b *proto.Beat) bool {
 	report, err := proto.DecodeReport(b.Report)
 	return err == nil && report.Changes != nil && report.Changes.MarksWait
 }
-
