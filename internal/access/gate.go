@@ -2,7 +2,6 @@ package access
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/meshd/meshd/proto"
 )
@@ -84,12 +83,12 @@ func (k *Keeper) TurnedAway(g *proto.Greeting, refusal *proto.Error) {
 	}
 }
 
-// examine judges a peer by our certificates and its own. Those are kept only if it turns out
+// examine judges a peer by our certificates and its own. Those are kept only if it was a member or turns out
 // to be let in, so a key that is shut out cannot add to the ledger through this runtime.
 func (k *Keeper) examine(g *proto.Greeting) (status, *certificate, *proto.Error) {
 	trial, err := k.ledger, error(nil)
 	if shown := g.Access; shown != nil {
-		trial, err = k.ledger.tryFor(g, shown.Certificates[:min(len(shown.Certificates), maxShown)], k.now().Wall)
+		trial, err = trial.with(shown.Certificates[:min(len(shown.Certificates), maxShown)])
 	}
 	switch {
 	case errors.Is(err, errOtherCharter):
@@ -103,29 +102,11 @@ func (k *Keeper) examine(g *proto.Greeting) (status, *certificate, *proto.Error)
 	switch {
 	case status == stranger && len(trial.redeemed[nil]) < trial.all[0].Count:
 		refusal = errRestricting // It may be one of the first members, of whom we have yet to hear.
-	case refusal != nil:
+	case refusal != nil && k.ledger.membership(g.Runtime, g.Key) == nil:
 	case !k.Restricted():
 		k.adopt(trial)
 	default:
 		k.take(trial, nil)
 	}
 	return status, p, refusal
-}
-
-// tryFor returns the ledger with the certificates that a peer shows. An expelled admin can still sign
-// a cut that counts, and so undo other expulsions. That must not be what lets its bearer in.
-func (l *ledger) tryFor(g *proto.Greeting, shown [][]byte, now proto.Micros) (*ledger, error) {
-	trial, err := l.with(shown)
-	sound := slices.DeleteFunc(slices.Clone(shown), func(raw []byte) bool {
-		c := trial.byID[idOf(raw)]
-		return c != nil && c.isCut() && trial.fallen[c] != nil && !l.has(raw)
-	})
-	if err != nil || len(sound) == len(shown) {
-		return trial, err
-	}
-	without, err := l.with(sound)
-	if _, refusal := without.judge(g.Runtime, g.Key, without.passOf(g), now); refusal != nil {
-		return without, err
-	}
-	return trial, nil
 }

@@ -41,15 +41,27 @@ func TestAKeyThatIsShutOutAddsNothingAtTheGate(t *testing.T) {
 	}
 }
 
+func TestAMemberIsHeardThoughItsNewsShutsItOutToo(t *testing.T) {
+	f := newFixture(t)
+	unaware := f.expel("a", "b")
+	f.add(f.signed("b", terms{Kind: admission, Name: "x", Key: keyOf("x")}))
+	k := f.keeper()
+	f.add(unaware)
+	if k.TurnedAway(f.greeting("x"), proto.Errorf(proto.Expelled, "you are out")); !k.ledger.out(keyOf("b")) {
+		t.Error("the expulsion that x showed is not kept")
+	}
+}
+
 func TestAnExpelledAdminsCutDoesNotBringAnotherKeyBack(t *testing.T) {
 	f := newFixture(t)
 	revenge := f.expel("b", "a")
 	f.add(f.expel("a", "b"))
+	// This one keeps b's own expulsion, so it is in no circle.
+	second := f.expel("b", "a")
 	f.add(f.expel("a", "c"))
 	k := f.keeper()
-	if f.add(revenge); f.out(keyOf("c")) {
-		t.Fatal("the cut does not overrule c's expulsion")
-	}
+	f.add(revenge, second)
+	f.wantMembers("m")
 	if err := k.Knock(f.greeting("c"), proto.LinkAccepted); err == nil || err.Code != proto.Expelled || k.ToSave() != nil {
 		t.Errorf("c is answered %v, and has had the cut kept", err)
 	}

@@ -193,10 +193,12 @@ func TestNothingCanBeBackdatedPastACut(t *testing.T) {
 	}
 }
 
-func TestAdminsThatExpelEachOtherAreAllOutAndTakeNobodyAlong(t *testing.T) {
+func TestAdminsThatExpelEachOtherAreAllOutAndBringNobodyBack(t *testing.T) {
 	f := newFixture(t)
-	f.add(f.expel("b", "c"), f.expel("c", "b"), f.expel("c", "m"))
+	f.add(f.expel("b", "c"), f.expel("c", "b"))
 	f.wantMembers("a", "m")
+	f.add(f.expel("c", "m"))
+	f.wantMembers("a")
 
 	f = newFixture(t)
 	f.add(f.expel("a", "b"), f.expel("b", "c"), f.expel("c", "a"))
@@ -204,7 +206,7 @@ func TestAdminsThatExpelEachOtherAreAllOutAndTakeNobodyAlong(t *testing.T) {
 
 	// One that is expelled by a third is no longer part of a circle.
 	f = newFixture(t)
-	f.add(f.expel("b", "c"), f.expel("c", "b"), f.expel("a", "c"))
+	f.add(f.expel("b", "c"), f.expel("c", "b"), f.expel("c", "m"), f.expel("a", "c"))
 	f.wantMembers("a", "b", "m")
 }
 

@@ -10,8 +10,9 @@ import (
 // standing is what a ledger's certificates add up to.
 //
 // A certificate stands unless a cut that counts disowns it, or one that it rests on. A cut
-// counts unless another that counts undermines it. Where cuts undermine each other in a
-// circle, as when two admins expel each other, nobody can tell which came first, so all count.
+// counts unless an undisputed one undermines it. Where cuts undermine each other in a circle, as
+// when two admins expel each other, nobody can tell which came first. So all count, but as disputed
+// ones, and so do the other cuts that they undermine: an expelled admin must not bring a key back.
 type standing struct {
 	// cuts are those that count, and overruled the others.
 	cuts, overruled []*certificate
@@ -82,6 +83,9 @@ func settle(cuts []*certificate) (count, overruled []*certificate) {
 			counts[c], decided[c] = true, true
 		}
 		for _, c := range group {
+			if slices.ContainsFunc(attackers[c], func(attacker *certificate) bool { return counts[attacker] }) {
+				continue
+			}
 			for _, victim := range victims[c] {
 				decided[victim] = true
 			}
