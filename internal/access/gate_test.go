@@ -52,6 +52,17 @@ func TestAMemberIsHeardThoughItsNewsShutsItOutToo(t *testing.T) {
 	}
 }
 
+func TestARefusalShowsWhyAnExpulsionIsNotOverruled(t *testing.T) {
+	f := newFixture(t)
+	ofC, ofB, ofX := f.expel("b", "c"), f.expel("c", "b"), f.signed("c", terms{Kind: expulsion, Name: "x", Key: keyOf("x")})
+	f.add(ofC)
+	theirs := f.ledger
+	f.add(ofB, ofX)
+	if told, err := theirs.with(f.keeper().Credentials(f.greeting("x")).Certificates); err != nil || !told.out(keyOf("x")) {
+		t.Errorf("x does not learn that it is out: %v", err)
+	}
+}
+
 func TestAnExpelledAdminsCutDoesNotBringAnotherKeyBack(t *testing.T) {
 	f := newFixture(t)
 	revenge := f.expel("b", "a")

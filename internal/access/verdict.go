@@ -84,6 +84,15 @@ func (l *ledger) evidence(key proto.Key, p *certificate) []*certificate {
 	if p != nil {
 		about = append(about, l.revoked[p.invite])
 	}
+	// Whether a cut counts depends on those that undermine it, and on theirs.
+	cuts := slices.Concat(l.cuts, l.overruled)
+	for i := 0; i < len(about); i++ {
+		for _, cut := range cuts {
+			if c := about[i]; c != nil && c.isCut() && cut.undermines(c) && !slices.Contains(about, cut) {
+				about = append(about, cut)
+			}
+		}
+	}
 	return about
 }
 
