@@ -89,9 +89,14 @@ func (k *Keeper) keyOf(name string) proto.Key {
 	return cmp.Or(k.peers.Get(name), &roster.Runtime{}).Key
 }
 
-// knownOtherwise reports whether a key is that of a runtime with another name.
-func (k *Keeper) knownOtherwise(name string, key proto.Key) bool {
-	return slices.ContainsFunc(k.peers.All(), func(r *roster.Runtime) bool { return r.Key == key && r.Name != name })
+// otherName returns the runtime that has a key, unless that has the given name.
+func (k *Keeper) otherName(name string, key proto.Key) string {
+	for _, r := range k.peers.All() {
+		if r.Key == key && r.Name != name {
+			return r.Name
+		}
+	}
+	return ""
 }
 
 func (k *Keeper) now() proto.Now { return k.rounds.Clock.Now }

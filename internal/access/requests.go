@@ -122,7 +122,7 @@ func (c *change) sign(t terms) proto.Hash {
 	if (&certificate{terms: t}).isCut() {
 		for _, known := range c.before.all {
 			// A cut that counts in a circle has fallen, and must go on counting.
-			if t.covers(known) && (c.before.fallen[known] == nil || slices.Contains(c.before.cuts, known)) {
+			if t.covers(known) && (c.before.fallen[known] == nil || c.before.bearsCut(known)) {
 				t.Keep = append(t.Keep, known.id[:]...)
 			}
 		}
@@ -249,7 +249,11 @@ func (c *change) expel(name string) *proto.Error {
 	// prove whose key it names, so that of another runtime is left alone.
 	keys := []proto.Key{k.keyOf(name)}
 	for _, known := range c.before.all {
-		if (known.Kind == admission || known.Kind == appointment) && known.Name == name && !slices.Contains(keys, known.Key) && !k.knownOtherwise(name, known.Key) {
+		switch {
+		case known.Kind != admission && known.Kind != appointment || known.Name != name || slices.Contains(keys, known.Key):
+		case k.otherName(name, known.Key) != "":
+			c.warnf("a key that was let in as %s is known as that of %s, and stays; expel that runtime too if it is the same", name, k.otherName(name, known.Key))
+		default:
 			keys = append(keys, known.Key)
 		}
 	}

@@ -68,6 +68,19 @@ func TestAnAdminThatWasNeverAdmittedIsNamedAndCanBeExpelled(t *testing.T) {
 	}
 }
 
+func TestAnExpulsionKeepsTheDisputedCutsThatItKnows(t *testing.T) {
+	f := newFixture(t)
+	dismiss := func(by, of string) []byte {
+		return f.signed(by, terms{Kind: dismissal, Name: of, Office: new(f.officeOf[of])})
+	}
+	f.add(f.signed("a", terms{Kind: admission, Name: "x", Key: keyOf("x")}), f.signed("a", terms{Kind: admission, Name: "y", Key: keyOf("y")}))
+	f.add(dismiss("b", "c"), dismiss("c", "b"))
+	f.officeOf["x"] = f.add(f.signed("c", terms{Kind: appointment, Name: "x", Key: keyOf("x")}))
+	f.add(f.expel("x", "y"))
+	f.add(f.expelOnM("c").raws...)
+	f.wantMembers("a", "b", "m", "x")
+}
+
 func TestNewcomersLeaveRoomForAnExpulsion(t *testing.T) {
 	f := newFixture(t)
 	open := f.invite("a", "open", 0, false)

@@ -139,6 +139,18 @@ func find(some []*certificate, match func(*certificate) bool) *certificate {
 	return nil
 }
 
+// bearsCut reports whether c is a cut that counts, or an office on which one rests.
+func (s *standing) bearsCut(c *certificate) bool {
+	for _, cut := range s.cuts {
+		for under := cut; under != nil; under = under.under {
+			if under == c {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // membership returns the admission by which a runtime is a member, or nil.
 func (s *standing) membership(name string, key proto.Key) *certificate {
 	return find(s.admissions[key], func(c *certificate) bool { return c.Name == name && s.admits(c) })
@@ -158,12 +170,14 @@ func (s *standing) office(name string, key proto.Key) *certificate {
 func (s *standing) admins() []string {
 	names := []string{}
 	for key, offices := range s.offices {
-		if office := find(offices, func(c *certificate) bool { return s.office(c.Name, key) != nil }); office != nil {
-			names = append(names, office.Name)
+		for _, office := range offices {
+			if s.office(office.Name, key) != nil {
+				names = append(names, office.Name)
+			}
 		}
 	}
 	slices.Sort(names)
-	return names
+	return slices.Compact(names)
 }
 
 // out reports whether a key is expelled, or was admitted and no longer is.
