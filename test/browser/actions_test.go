@@ -98,6 +98,8 @@ func TestEachActionIsConfirmedAndLogged(t *testing.T) {
 	p.confirm("Resume", "Resumed the links.")
 	harness.WaitLevel(t, alpha, beta)
 	wantLogged(t, alpha, proto.LinksResumed, anyEvent)
+	// Until then the page still offers to forget beta, as it did during the pause.
+	p.see("tr", "beta", "linked")
 
 	beta.Kill()
 	p.click("Forget beta")
