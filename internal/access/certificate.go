@@ -64,6 +64,8 @@ type certificate struct {
 
 	// under is what Under names. Invite is set in a pass, and in an admission that has one.
 	under, invite *certificate
+	// pass is what Pass holds.
+	pass *certificate
 }
 
 const (

@@ -97,7 +97,7 @@ func TestAFrameWaitsForTheCertificatesOfItsSender(t *testing.T) {
 	f := newFixture(t)
 	k, before := f.keeper(), f.sum
 	for id, name := range []string{"a", "b", "c"} {
-		k.LinkUp(proto.LinkID(id), f.greeting(name))
+		k.LinkUp(proto.LinkID(id), proto.LinkAccepted, f.greeting(name))
 	}
 	cut := f.expel("a", "c")
 	f.add(cut)

@@ -165,7 +165,7 @@ func (k *Keeper) adopt(l *ledger) {
 	for _, old := range slices.Clone(k.links.ready) {
 		k.unlink(old, errRestricting)
 	}
-	k.ledger, k.since, k.pass, k.refused, k.passes, k.links.sums = l, k.now().Wall, nil, nil, passes{}, nil
+	k.ledger, k.since, k.pass, k.refused, k.passes, k.links.earlier = l, k.now().Wall, nil, nil, passes{}, nil
 	k.unsaved = true
 	k.peers.Woke() // Nobody is away while the links are made again.
 	k.review()
@@ -178,9 +178,10 @@ func (k *Keeper) take(grown *ledger, from *link) {
 		return
 	}
 	k.ledger, k.unsaved = grown, true
-	k.links.sums = append(k.links.sums[max(0, len(k.links.sums)-rememberedSums):], old.sum)
+	k.links.earlier = append(k.links.earlier[max(0, len(k.links.earlier)-rememberedSums):], version{old.sum, len(old.all)})
 	k.review()
-	k.tell(proto.AccessNote{Certificates: rawOf(grown.all[len(old.all):])}, from)
+	news := grown.all[len(old.all):]
+	k.tell(proto.AccessNote{Certificates: rawOf(news)}, from, !slices.ContainsFunc(news, func(c *certificate) bool { return c.Kind != admission }))
 }
 
 // upcoming returns the ledger as it will be once all that we have signed is stored.

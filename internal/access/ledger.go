@@ -110,7 +110,7 @@ func (l *ledger) checkRedemption(c *certificate) error {
 	case c.At >= p.invite.Expires:
 		return errors.New("an admission was signed after its invite had expired")
 	}
-	c.invite = p.invite
+	c.invite, c.pass = p.invite, p
 	return nil
 }
 
@@ -118,6 +118,10 @@ func (l *ledger) checkRedemption(c *certificate) error {
 func (l *ledger) readPass(raw []byte) (*certificate, error) {
 	if len(raw) > maxPassBytes {
 		return nil, errors.New("a pass is too long")
+	}
+	// A member shows its pass at every gate, and checking a signature takes time.
+	if admission := find(l.all, func(c *certificate) bool { return c.pass != nil && bytes.Equal(c.Pass, raw) }); admission != nil {
+		return admission.pass, nil
 	}
 	p, err := parse(raw, l.verifier)
 	if err != nil {

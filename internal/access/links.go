@@ -13,7 +13,7 @@ import (
 const (
 	// rememberedSums is how many of our earlier ledgers a neighbour may still have.
 	rememberedSums = 64
-	// A neighbour whose ledger differs is sent ours. The pause before the next time begins at
+	// A neighbour whose ledger differs is offered ours. The pause before the next time begins at
 	// offerPause and doubles.
 	offerPause    = 500 * time.Millisecond
 	maxOfferPause = 30 * time.Second
@@ -28,16 +28,31 @@ type Unlink struct {
 // links is what the keeper knows of the ready links.
 type links struct {
 	ready []*link
-	// sums are those that our ledger had before it last grew.
-	sums []proto.LedgerSum
+	// earlier is what our ledger was before it last grew.
+	earlier []version
 
 	// These are for the end of the step.
 	notes    []catchup.Send
 	unlinked []Unlink
 }
 
+// version is a ledger that had the first of our certificates.
+type version struct {
+	sum          proto.LedgerSum
+	certificates int
+}
+
+// within returns how many certificates a ledger has, if it is one that we have had. Otherwise it returns 0.
+func (ls *links) within(sum proto.LedgerSum) int {
+	if at := slices.IndexFunc(ls.earlier, func(v version) bool { return v.sum == sum }); at >= 0 {
+		return ls.earlier[at].certificates
+	}
+	return 0
+}
+
 type link struct {
 	id   proto.LinkID
+	hub  bool
 	name string
 	key  proto.Key
 	pass *certificate
@@ -55,8 +70,8 @@ func (ls *links) get(id proto.LinkID) *link {
 }
 
 // LinkUp reports whether a link that has passed the gate may still be used.
-func (k *Keeper) LinkUp(id proto.LinkID, g *proto.Greeting) bool {
-	l := &link{id: id, name: g.Runtime, key: g.Key}
+func (k *Keeper) LinkUp(id proto.LinkID, kind proto.LinkKind, g *proto.Greeting) bool {
+	l := &link{id: id, hub: kind == proto.LinkHub, name: g.Runtime, key: g.Key}
 	if k.links.ready = append(k.links.ready, l); !k.Restricted() {
 		return true
 	}
@@ -71,7 +86,7 @@ func (k *Keeper) LinkUp(id proto.LinkID, g *proto.Greeting) bool {
 		k.refused, k.unsaved, k.reviewAt = nil, true, 0
 	}
 	if g.Access.Sum != k.ledger.sum {
-		k.offer(l)
+		k.offer(l, g.Access.Sum)
 	}
 	var note proto.AccessNote
 	for _, h := range k.passes.held {
@@ -142,9 +157,9 @@ func (k *Keeper) Receive(id proto.LinkID, f *proto.Frame) *proto.Frame {
 	if note.Sum == k.ledger.sum {
 		l.pause = 0
 	} else if k.now().Mono >= l.offerAt {
-		k.offer(l)
+		k.offer(l, note.Sum)
 	}
-	if note.Sum != k.ledger.sum && !slices.Contains(k.links.sums, note.Sum) && (note.Sum != l.has || l.has == proto.LedgerSum{}) {
+	if note.Sum != k.ledger.sum && k.links.within(note.Sum) == 0 && (note.Sum != l.has || l.has == proto.LedgerSum{}) {
 		return nil
 	}
 	// A neighbour that has yet to hear of an expulsion may still relay that runtime's acks.
@@ -157,22 +172,24 @@ func (k *Keeper) Receive(id proto.LinkID, f *proto.Frame) *proto.Frame {
 	return f
 }
 
-// offer sends a neighbour our whole ledger.
-func (k *Keeper) offer(l *link) {
+// offer sends a neighbour what it lacks of our ledger, or all if its sum does not tell.
+func (k *Keeper) offer(l *link, theirs proto.LedgerSum) {
 	l.pause = min(max(2*l.pause, offerPause), maxOfferPause)
 	l.offerAt = k.now().Mono + l.pause
-	k.send(proto.AccessNote{Certificates: rawOf(k.ledger.all)}, l.id)
+	k.send(proto.AccessNote{Certificates: rawOf(k.ledger.all[k.links.within(theirs):])}, l.id)
 }
 
-// tell sends news to every neighbour but the one that it came from.
-func (k *Keeper) tell(note proto.AccessNote, from *link) {
+// tell sends news to every neighbour but the one that it came from. Routine news that came over
+// a hub has reached the others there too, and repeating it would cost n² frames for each newcomer.
+func (k *Keeper) tell(note proto.AccessNote, from *link, routine bool) {
+	hubKnows := routine && from != nil && from.hub
 	var to []proto.LinkID
 	for _, l := range k.links.ready {
 		if len(note.Certificates) > 0 {
 			// Its frames that are on their way have the old sum, which is no reason to send it all.
 			l.offerAt = max(l.offerAt, k.now().Mono+offerPause)
 		}
-		if l != from {
+		if l != from && (!l.hub || !hubKnows) {
 			to = append(to, l.id)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meshd/meshd/internal/roster"
 	"github.com/meshd/meshd/proto"
 )
 
@@ -52,7 +51,8 @@ func (k *Keeper) hold(p *certificate, from *link) *heldPass {
 	}
 	*held = heldPass{certificate: p, until: k.now().Mono + holdFor}
 	k.reviewAt = 0
-	k.tell(proto.AccessNote{Passes: [][]byte{p.raw}}, from)
+	// Any member can admit the newcomer, unless its invite's issuer has to count it.
+	k.tell(proto.AccessNote{Passes: [][]byte{p.raw}}, from, !p.invite.CI && p.invite.Count == 0)
 	return held
 }
 
@@ -64,8 +64,11 @@ func (h *heldPass) atGate(k *Keeper, kind proto.LinkKind) {
 	}
 	h.knocked, h.dueAt, k.reviewAt = true, k.now().Mono, 0
 	if kind == proto.LinkHub {
-		before := k.peers.Names(func(r *roster.Runtime) bool { return r.Name < k.peers.Self && r.Heard() && k.Member(r.Name) })
-		h.dueAt += turn * time.Duration(min(len(before), 8))
+		for _, l := range k.links.ready {
+			if l.hub && l.name < k.peers.Self && k.ledger.membership(l.name, l.key) != nil {
+				h.dueAt += turn
+			}
+		}
 		k.rounds.Clock.At(h.dueAt, func() { k.reviewAt = 0 })
 	}
 }

@@ -200,7 +200,7 @@ func (n *Node) take(input Input) {
 	case Loaded:
 		n.tracker.Loaded(in.Load, in.Entries)
 	case LinkUp:
-		if n.access.LinkUp(in.Link, in.Peer) {
+		if n.access.LinkUp(in.Link, in.Kind, in.Peer) {
 			n.rounds.NeverLinked = false
 			n.tracker.LinkUp(in.Link, in.Kind, in.Peer)
 		}
