@@ -60,8 +60,8 @@ type peer struct {
 	pieces assembler
 	sizes  pieceSizes
 	// idle counts the ticks since any piece came from it, and quiet those since a
-	// whole frame of its link did.
-	idle, quiet int
+	// whole frame of its link did. Age counts those since the link was made.
+	idle, quiet, age int
 
 	backoff   backoff
 	notBefore time.Time
@@ -304,7 +304,7 @@ func (c *carrier) tick() {
 		case p.link != nil:
 			c.askSize(p)
 			// No frame can arrive while a long message is still coming in pieces.
-			if gone || p.quiet >= most && p.pieces.partial == nil {
+			if p.age++; (gone || p.quiet >= most && p.pieces.partial == nil) && !c.mayWaitInCrush(p) {
 				c.sayGoodbye(p, errSilent)
 				c.end(p, errSilent)
 			}
@@ -318,6 +318,13 @@ func (c *carrier) tick() {
 		}
 	}
 	c.medium.tick()
+}
+
+// mayWaitInCrush reports whether a link is so new that its frames may wait behind others' registrations.
+// When a hub returns, all register at once, and ending links for that silence would keep the crush going.
+func (c *carrier) mayWaitInCrush(p *peer) bool {
+	const peersPerSilence = 16
+	return c.kind == proto.LinkHub && p.age < silentTicks*len(c.peers)/peersPerSilence
 }
 
 // sayGoodbye tells a linked peer that its link ends. Any other is told nothing.

@@ -100,7 +100,7 @@ func (c *carrier) accept(p *peer, m message) *proto.Error {
 	if c.putStatement(p, reply); k == nil {
 		c.open(p, nil)
 	} else {
-		p.pending = &registration{request: p.said.Request, deadline: time.Now().Add(c.m.timing.Silence), keys: k}
+		p.pending = &registration{request: p.said.Request, deadline: time.Now().Add(c.m.timing.Gate), keys: k}
 	}
 	return nil
 }
@@ -204,7 +204,7 @@ func (c *carrier) open(p *peer, k *keys) {
 			c.retire(other, p.said)
 		}
 	}
-	p.pending, p.quiet, p.backoff, p.notBefore = nil, 0, backoff{}, time.Time{}
+	p.pending, p.quiet, p.age, p.backoff, p.notBefore = nil, 0, 0, backoff{}, time.Time{}
 	p.link = &link{
 		request: p.said.Request, carrier: c, to: p.origin,
 		runtime: p.said.Greeting.Runtime, discovered: p.said.Discovered, keys: k,
