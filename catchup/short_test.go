@@ -253,3 +253,12 @@ func TestTheOtherFormOfABeatIsNotTakenForALostCounter(t *testing.T) {
 		}
 	}
 }
+
+func TestABeatThatCannotBeCompletedStillSaysWhetherItsRuntimeVotes(t *testing.T) {
+	ofB, ofC := at(journalOf("b", 1, "")[0]), at(journalOf("c", 1, "")[0])
+	s := newScene(proto.KnownFeatures, ofB)
+	s.beat(shortOf("b", proto.Report{Marks: proto.List[proto.Position]{ofB, at(s.ours[1]), ofC}, Voter: true}))
+	if b := s.Member("b").r; !b.Acks.Votes.Latest.Eligible || b.CountedVote().Eligible {
+		t.Errorf("b last said %+v, and %+v counts; want a voter whose vote does not count", b.Acks.Votes.Latest, b.CountedVote())
+	}
+}
