@@ -3,6 +3,7 @@ package link
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -42,6 +43,19 @@ func TestANewLinkOnACrowdedHubMayBeSilentForLonger(t *testing.T) {
 		}
 		if ticks != silences*silentTicks {
 			t.Errorf("among %d peers a link ends after %d silent ticks, want %d", peers, ticks, silences*silentTicks)
+		}
+	}
+}
+
+func TestAnAckBetweenSkippedBeatsDoesNotGoToEveryone(t *testing.T) {
+	c, _ := hubOf(t, 1, nil)
+	h, ack := c.medium.(*meeting), parcel{to: origin{session: newNonce()}, message: message{kind: kindFrame}}
+	for skips, toEveryone := range map[int]bool{0: true, 15: false} {
+		c.m.Allow(skips)
+		lastBeat := time.Now().Add(-10 * time.Second)
+		h.lastToAll = lastBeat
+		if h.publisher(ack); h.lastToAll.After(lastBeat) != toEveryone {
+			t.Errorf("with %d beats skipped, it goes to everyone: %t", skips, !toEveryone)
 		}
 	}
 }

@@ -106,7 +106,9 @@ func (h *meeting) open(msg *nats.Msg) (origin, []byte, bool) {
 
 func (h *meeting) publisher(p parcel) func([]byte) error {
 	small := p.message.kind == kindFrame && len(p.message.body) <= maxPieceBytes
-	if p.to == (origin{}) || small && time.Since(h.lastToAll) > h.carrier.m.timing.Retry {
+	// Routine beats to everyone must come sooner than this, or each ack would go to everyone too.
+	pause := h.carrier.m.timing.Retry * time.Duration(h.carrier.m.silences())
+	if p.to == (origin{}) || small && time.Since(h.lastToAll) > pause {
 		p.to, h.lastToAll = origin{}, time.Now()
 	}
 	subject := h.subject(p.to)
