@@ -28,3 +28,15 @@ func TestNoBeatIsSkippedWhileAMemberOfTheFirstReleaseIsHeard(t *testing.T) {
 		}
 	}
 }
+
+func TestANewNeighbourMaySkipAsManyBeatsAsOthersDo(t *testing.T) {
+	ofB, ofC := at(journalOf("b", 1, "")[0]), at(journalOf("c", 1, "")[0])
+	s := newScene(proto.KnownFeatures, ofB)
+	s.beat(proto.Report{Marks: proto.List[proto.Position]{ofB}, Features: proto.KnownFeatures, Skips: 7})
+	s.flush(0)
+	s.LinkUp(toB+1, proto.LinkHub, &proto.Greeting{Runtime: "c", Key: ofC.Key, Marks: []*proto.Position{ofC}, Features: proto.KnownFeatures})
+	s.Advance(proto.Now{Wall: s.now.Wall.Add(8 * time.Second), Mono: 8 * time.Second})
+	if !s.Member("c").r.Heard() {
+		t.Error("c is away before its first beat was due")
+	}
+}

@@ -201,7 +201,8 @@ func (t *Tracker) LinkUp(id proto.LinkID, kind proto.LinkKind, g *proto.Greeting
 		t.own.compareTwin(g.Marks)
 	} else if m := t.identify(g.Runtime, g.Key, head); m != nil {
 		m.r.Features = g.Features
-		t.hear(m, g.Clock, g.Skips, head)
+		// It may have begun to skip beats, as others have, since it wrote its greeting.
+		t.hear(m, g.Clock, max(g.Skips, t.peers.Skips), head)
 		t.takeMarks(m, l, t.tables.whole(g.Marks))
 	}
 	t.introduce(l)
