@@ -142,6 +142,9 @@ func (k *Keeper) Receive(id proto.LinkID, f *proto.Frame) *proto.Frame {
 		}
 		if err == nil && sumOf(note.Certificates) == note.Sum {
 			l.has = note.Sum
+			if k.links.within(note.Sum) > 0 {
+				l.offerAt = 0 // It has missed some news, and drops our frames until it has that.
+			}
 		}
 	}
 	for _, raw := range note.Passes[:min(len(note.Passes), 2*proto.MaxMembers)] {

@@ -58,6 +58,20 @@ func TestANeighbourIsOfferedOnlyWhatItsSumShowsThatItLacks(t *testing.T) {
 	}
 }
 
+func TestANeighbourThatMissedNewsOnAHubIsAnsweredAtOnce(t *testing.T) {
+	f := newFixture(t)
+	open := f.invite("a", "open", 0, false)
+	k, old := f.linked(), f.ledger
+	admission := [][]byte{f.redeem("a", "x", passFor("x", open, "open"), noon)}
+	f.add(admission...)
+	k.Receive(0, &proto.Frame{Access: &proto.AccessNote{Certificates: admission, Sum: f.sum}})
+	k.Flush(nil)
+	k.Receive(1, &proto.Frame{Access: &proto.AccessNote{Certificates: rawOf(old.all), Sum: old.sum}})
+	if sends, _ := k.Flush(nil); len(sends) != 1 || !slices.EqualFunc(sends[0].Frame.Access.Certificates, admission, slices.Equal) {
+		t.Errorf("b shows its whole ledger, and is sent %v; want the admission", sends)
+	}
+}
+
 func TestMembersOnAHubTakeTurnsToAdmit(t *testing.T) {
 	f := newFixture(t)
 	p, err := f.readPass(passFor("x", f.invite("a", "open", 0, false), "open"))
@@ -67,8 +81,8 @@ func TestMembersOnAHubTakeTurnsToAdmit(t *testing.T) {
 	k := f.linked()
 	held := k.hold(p, nil)
 	// c is before m by name too, but cannot see the newcomer.
-	if held.atGate(k, proto.LinkHub); held.dueAt != 2*turn {
-		t.Errorf("m's turn comes after %v, want after those of a and b", held.dueAt)
+	if held.atGate(k, proto.LinkHub); held.dueAt != 2*turn || held.until != held.dueAt+holdFor {
+		t.Errorf("m's turn lasts from %v to %v, want a whole one after those of a and b", held.dueAt, held.until)
 	}
 }
 

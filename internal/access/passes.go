@@ -69,6 +69,7 @@ func (h *heldPass) atGate(k *Keeper, kind proto.LinkKind) {
 				h.dueAt += turn
 			}
 		}
+		h.until = max(h.until, h.dueAt+holdFor)
 		k.rounds.Clock.At(h.dueAt, func() { k.reviewAt = 0 })
 	}
 }

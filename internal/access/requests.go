@@ -119,16 +119,23 @@ func (c *change) sign(t terms) proto.Hash {
 	if t.At = c.keeper.now().Wall; t.Under == (proto.Hash{}) {
 		t.Under = c.office
 	}
+	var fallenOffices []*certificate
 	if (&certificate{terms: t}).isCut() {
 		for _, known := range c.before.all {
 			// A cut that counts in a circle has fallen, and must go on counting.
-			if t.covers(known) && (c.before.fallen[known] == nil || c.before.bearsCut(known)) {
-				t.Keep = append(t.Keep, known.id[:]...)
+			if fallen := c.before.fallen[known] != nil; t.covers(known) && (!fallen || c.before.bearsCut(known)) {
+				if t.Keep = append(t.Keep, known.id[:]...); fallen && known.isOffice() {
+					fallenOffices = append(fallenOffices, known)
+				}
 			}
 		}
 	}
 	raw := sign(t, c.keeper.signer)
 	c.raws = append(c.raws, raw)
+	// Such an office is kept for its known cuts alone, and must not sign more.
+	for _, office := range fallenOffices {
+		c.sign(terms{Kind: dismissal, Name: office.Name, Office: &office.id})
+	}
 	return idOf(raw)
 }
 

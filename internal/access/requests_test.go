@@ -79,6 +79,10 @@ func TestAnExpulsionKeepsTheDisputedCutsThatItKnows(t *testing.T) {
 	f.add(f.expel("x", "y"))
 	f.add(f.expelOnM("c").raws...)
 	f.wantMembers("a", "b", "m", "x")
+
+	// The office that was kept for that cut is good for no other.
+	f.add(f.expel("x", "b"))
+	f.wantMembers("a", "b", "m", "x")
 }
 
 func TestNewcomersLeaveRoomForAnExpulsion(t *testing.T) {
