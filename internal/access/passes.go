@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// holdFor is how long a pass is kept while its runtime is no member. A newcomer that is
-	// still waiting then shows it again, and so it is passed on again.
+	// holdFor is how long a pass is kept while its runtime is no member, from our turn if we have one.
+	// A newcomer that is still waiting then shows it again, and so it is passed on again.
 	holdFor = 10 * time.Second
 	// turn is how long each member on a hub leaves a newcomer to those before it by name.
 	turn = 250 * time.Millisecond

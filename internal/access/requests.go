@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -76,7 +77,7 @@ func (k *Keeper) Handle(call *answer.Call, req proto.Request) (handled bool, err
 	}
 	c, err := k.asAdmin(roomForCuts)
 	if err == nil {
-		err = act(c)
+		err = cmp.Or(act(c), c.fits())
 	}
 	if err == nil {
 		c.commit(call)
@@ -94,6 +95,8 @@ type change struct {
 	signed
 	events   []*proto.Event
 	warnings []string
+	// dismissed holds the fallen offices that it has ended for good.
+	dismissed []*certificate
 }
 
 func (k *Keeper) asAdmin(room int) (*change, *proto.Error) {
@@ -104,13 +107,19 @@ func (k *Keeper) asAdmin(room int) (*change, *proto.Error) {
 		return nil, proto.Errorf(proto.NotPermitted, "this mesh lets in whoever has its secret; run `meshd restrict` first")
 	case len(admins) == 0:
 		return nil, proto.Errorf(proto.NotPermitted, "only an admin may do this, and none is known here; `meshd doctor` says what to do")
+	case office == nil && !k.Member(k.peers.Self):
+		return nil, proto.Errorf(proto.NotPermitted, "only an admin may do this; ask on %s", prose.Names(admins))
 	case office == nil:
 		return nil, proto.Errorf(proto.NotPermitted, "only an admin may do this; ask on %s, or have `meshd admin add %s` run there", prose.Names(admins), k.peers.Self)
 	case l.bytes > room:
-		return nil, proto.Errorf(proto.TooLarge, "the mesh has %d certificates, and no room for more; begin afresh with `meshd admin recover`, "+
-			"and give CI an invite with --ci, which uses none", len(l.all))
+		return nil, l.errFull()
 	}
 	return &change{keeper: k, before: l, office: office.id}, nil
+}
+
+func (l *ledger) errFull() *proto.Error {
+	return proto.Errorf(proto.TooLarge, "the mesh has %d certificates, and no room for more; begin afresh with `meshd admin recover`, "+
+		"and give CI an invite with --ci, which uses none", len(l.all))
 }
 
 // sign adds a certificate under our office, unless t names another, and returns its id. A cut
@@ -134,9 +143,20 @@ func (c *change) sign(t terms) proto.Hash {
 	c.raws = append(c.raws, raw)
 	// Such an office is kept for its known cuts alone, and must not sign more.
 	for _, office := range fallenOffices {
-		c.sign(terms{Kind: dismissal, Name: office.Name, Office: &office.id})
+		if !slices.Contains(c.dismissed, office) {
+			c.dismissed = append(c.dismissed, office)
+			c.sign(terms{Kind: dismissal, Name: office.Name, Office: &office.id})
+		}
 	}
 	return idOf(raw)
+}
+
+// fits refuses a change of many cuts that the ledger would take only some of.
+func (c *change) fits() *proto.Error {
+	if _, err := c.before.with(c.raws); err != nil {
+		return c.before.errFull()
+	}
+	return nil
 }
 
 func (c *change) log(e proto.Event) { c.events = append(c.events, &e) }

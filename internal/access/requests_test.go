@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 
@@ -83,6 +84,39 @@ func TestAnExpulsionKeepsTheDisputedCutsThatItKnows(t *testing.T) {
 	// The office that was kept for that cut is good for no other.
 	f.add(f.expel("x", "b"))
 	f.wantMembers("a", "b", "m", "x")
+}
+
+// entrench has c sign a chain of offices for itself that have fallen, and still bear a cut.
+func (f *fixture) entrench(depth int) {
+	f.add(f.signed("b", terms{Kind: dismissal, Name: "c", Office: new(f.officeOf["c"])}), f.signed("c", terms{Kind: dismissal, Name: "b", Office: new(f.officeOf["b"])}))
+	for range depth {
+		f.officeOf["c"] = f.add(f.signed("c", terms{Kind: appointment, Name: "c", Key: keyOf("c")}))
+	}
+	f.add(f.expel("c", "y"))
+}
+
+func TestAnExpulsionEndsEachFallenOfficeOnce(t *testing.T) {
+	f := newFixture(t)
+	f.entrench(10)
+	if c := f.expelOnM("c"); len(c.raws) != 11 {
+		t.Errorf("%d certificates are signed, want the expulsion and 10 dismissals", len(c.raws))
+	}
+}
+
+func TestAnExpulsionThatDoesNotFitWholeIsRefused(t *testing.T) {
+	f := newFixture(t)
+	f.entrench(10)
+	f.add(f.signed("a", terms{Kind: appointment, Name: "m", Key: keyOf("m")}))
+	k := f.keeper()
+	c, err := k.asAdmin(roomForCuts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// This leaves room for the expulsion, but not for the dismissals.
+	c.before.bytes = maxLedgerBytes - 1500
+	if err := cmp.Or(c.expel("c"), c.fits()); err == nil || err.Code != proto.TooLarge {
+		t.Errorf("the answer is %v, want %s", err, proto.TooLarge)
+	}
 }
 
 func TestNewcomersLeaveRoomForAnExpulsion(t *testing.T) {

@@ -31,8 +31,8 @@ const askAgain = "get a new invite from an admin with `meshd invite`, and give i
 func (l *ledger) judge(name string, key proto.Key, p *certificate, now proto.Micros) (status, *proto.Error) {
 	switch cut := l.expelled[key]; {
 	case cut != nil:
-		return barred, proto.Errorf(proto.Expelled, "%s was expelled by %s on %s; to return it needs a new key, "+
-			"from `meshd repair --new-identity`, and a new invite", name, cut.by(), date(cut.At))
+		return barred, proto.Errorf(proto.Expelled, "%s was expelled by %s on %s; to return it needs a new key and a new invite: "+
+			"run `meshd stop`, `meshd repair --new-identity`, and `meshd restart --join` with that invite", name, cut.by(), date(cut.At))
 	case l.membership(name, key) != nil:
 		return member, nil
 	case p != nil && p.Name == name && p.Key == key:

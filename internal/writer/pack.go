@@ -21,7 +21,7 @@ const (
 	paceFor     = 50 * time.Millisecond
 	// gatherFor takes the place of paceFor if the entries are only on their way to a
 	// far member. Waiting for its ack would add a round trip to every claim.
-	gatherFor =  time.Millisecond
+	gatherFor = time.Millisecond
 	// lingerFor is how long after a write a waiter's events may wait for another.
 	lingerFor = 5 * time.Millisecond
 )
