@@ -106,8 +106,8 @@ func (h *meeting) open(msg *nats.Msg) (origin, []byte, bool) {
 
 func (h *meeting) publisher(p parcel) func([]byte) error {
 	small := p.message.kind == kindFrame && len(p.message.body) <= maxPieceBytes
-	// Routine beats to everyone must come sooner than this, or each ack would go to everyone too.
-	pause := h.carrier.m.timing.Retry * time.Duration(h.carrier.m.silences())
+	// The pause outlasts that between two beats, or most acks would go to everyone.
+	pause := h.carrier.m.timing.Retry + time.Duration(h.carrier.m.skips.Load())*proto.BeatInterval
 	if p.to == (origin{}) || small && time.Since(h.lastToAll) > pause {
 		p.to, h.lastToAll = origin{}, time.Now()
 	}

@@ -60,7 +60,7 @@ func TestABusyRuntimeClaimsInOneRoundTrip(t *testing.T) {
 			steadily(t, func(s *script) {
 				s.farLatency = 19 * time.Millisecond
 				s.found([]string{"a", "b", "c"}, c.linkedToAll)
-				// Each write takes a millisecond, and events gather for three.
+				// Each write takes a millisecond, and events gather for one more.
 				if took := s.cycles(); took > c.trip+12*time.Millisecond {
 					t.Errorf("a claim takes %v at a round trip of %v", took, c.trip)
 				}
