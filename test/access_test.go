@@ -126,6 +126,10 @@ func TestAnExpelledMemberIsOutEverywhereAndSaysSo(t *testing.T) {
 		leaver.Restart()
 		leaver.Refused(proto.Expelled, exclusively("s", "other"))
 		leaver.CLI("status").Want(t, 0, "leaver was expelled by admin")
+		leaver.CLI("release", "--session", "s", "held").Want(t, 0, "shut out", "until the lease ends")
+		if report := leaver.CLI("doctor").Stdout; strings.Contains(report, "cannot be reached") {
+			t.Errorf("doctor blames the network:\n%s", report)
+		}
 
 		sleeper.Start()
 		harness.WaitLevel(t, admin, member, sleeper)
@@ -272,8 +276,26 @@ func TestAMeshOutlivesItsOnlyAdmin(t *testing.T) {
 func TestAReleasedMeshIsUpgradedAndRestrictedWithAllThatItHolds(t *testing.T) {
 	t.Parallel()
 	released := harness.ReleasedBinary(t)
-	a, b := harness.New(t, "a").Use(released), harness.New(t, "b").Use(released)
-	harness.Connect(t, harness.Line, a, b)
+	t.Run("direct", func(t *testing.T) {
+		t.Parallel()
+		a, b := harness.New(t, "a").Use(released), harness.New(t, "b").Use(released)
+		harness.Connect(t, harness.Line, a, b)
+		upgradeAndRestrict(t, &layout{t: t, door: a}, a, b)
+	})
+	t.Run("hub", func(t *testing.T) {
+		t.Parallel()
+		l := &layout{t: t, hub: harness.StartHub(t, 1, "")[0].URL}
+		a, b := harness.New(t, "a", "--hub", l.hub).Use(released), harness.New(t, "b").Use(released)
+		a.PeerListen, b.PeerListen = "", ""
+		a.Start()
+		b.Start("--join", a.Invite())
+		harness.WaitLevel(t, a, b)
+		upgradeAndRestrict(t, l, a, b)
+	})
+}
+
+func upgradeAndRestrict(t *testing.T, l *layout, a, b *harness.Sidecar) {
+	released := harness.ReleasedBinary(t)
 	old, held := a.Invite(), b.Claim("s", "src").Claim
 	openAs(a, "reader", proto.ManualFlush)
 	ids := mail(b, "a/reader", "from before")
@@ -291,7 +313,7 @@ func TestAReleasedMeshIsUpgradedAndRestrictedWithAllThatItHolds(t *testing.T) {
 	wantOwed(t, a, "reader", ids...)
 
 	late := harness.New(t, "late").Use(released)
-	late.Start("--join", leadTo(t, old, a))
+	late.Start("--join", l.lead(old))
 	late.WaitLink("a refused link", func(l proto.Link) bool { return l.Code == proto.UpgradeNeeded })
 	late.Refused(proto.NotFound, &proto.GetRequest{Claim: held.ID})
 	// The released binary would ignore the certificates, and let in whoever has the secret.

@@ -17,6 +17,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/meshd/meshd/internal/datadir"
+	"github.com/meshd/meshd/proto"
 	"github.com/meshd/meshd/test/harness"
 )
 
@@ -135,4 +136,25 @@ func TestRestartUpgradesAReleasedSidecarInPlace(t *testing.T) {
 	}
 	job.CLI("get", id).Want(t, 0, "held")
 	alpha.CLI("check", "src").Want(t, 10, id)
+}
+
+func TestAStartSaysWhenItsInviteIsTurnedAway(t *testing.T) {
+	t.Parallel()
+	admin, late := harness.Start(t, "admin"), harness.New(t, "late")
+	killDetached(t, late)
+	old := admin.Invite()
+	admin.Do(&proto.RestrictRequest{})
+	late.CLI("serve", "--detach", "--name", "late", "--listen", "127.0.0.1:0", "--join", old).Want(t, 0, "not let in", string(proto.InviteRevoked))
+	if again := late.CLI("restart", "--join", admin.Invite()).Want(t, 0); strings.Contains(again.Stderr, "not let in") {
+		t.Errorf("with a good invite:\n%s", again)
+	}
+	admin.WaitRuntime("late", proto.StateLinked)
+
+	// The way back is the one that the refusal names.
+	admin.Do(&proto.ExpelRequest{Runtime: "late"})
+	late.CLI("restart", "--join", admin.Invite()).Want(t, 0, "not let in", "`meshd stop`, `meshd repair --new-identity`, and `meshd restart --join`")
+	late.CLI("stop").Want(t, 0)
+	late.CLI("repair", "--new-identity", "--name", "anew").Want(t, 0)
+	late.CLI("restart", "--join", admin.Invite()).Want(t, 0)
+	admin.WaitRuntime("anew", proto.StateLinked)
 }

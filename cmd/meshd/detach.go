@@ -100,6 +100,7 @@ func (a *app) detach(ctx context.Context, dir string, given datadir.Flags) error
 	if err != nil {
 		return err
 	}
+	defer a.warnIfTurnedAway(ctx, dir, given)
 	return a.printStarted(started)
 }
 

@@ -36,7 +36,8 @@ func initCommand(a *app) *cobra.Command {
 		Long: `Set this clone up, for all its worktrees: a sidecar with a token, the commit guard, and hooks
 and MCP for each coding agent that is installed. Then try them, and say what works.
 
-Without --join the clone begins a restricted mesh, and is its admin.
+Without --join the clone begins a restricted mesh, and is its admin. It then opens
+a TLS port on all addresses, for those whom it invites.
 From then on the sidecar starts whenever it is needed. Run init again to repair what is gone.
 The variables of serve apply, such as MESHD_PEER_LISTEN.`,
 		GroupID: groupSidecar,

@@ -180,23 +180,19 @@ func (a *app) awaitLink(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer mesh.Close()
-	for deadline := time.Now().Add(joinWait); ; time.Sleep(pollInterval) {
-		state, err := mesh.State(ctx, proto.StateRequest{Limit: 1})
-		if err != nil {
-			return "", err
-		}
-		if state.ShutOut != nil {
-			return "", state.ShutOut
-		}
-		if linked := namesIn(state, proto.StateLinked); len(linked) > 0 {
-			return "linked with " + few(linked), nil
-		}
-		if time.Now().After(deadline) {
-			meanwhile := map[bool]string{false: "claims exclude nobody elsewhere", true: "this runtime is not admitted"}[state.Restricted]
-			return "", errors.New("no member has answered yet, so " + meanwhile + "; the sidecar goes on trying" +
-				strings.TrimSuffix(linksNotReady(state.Links, false), "\n"))
-		}
+	state, err := awaitJoin(ctx, mesh, joinWait)
+	if err != nil {
+		return "", err
 	}
+	if state.ShutOut != nil {
+		return "", state.ShutOut
+	}
+	if linked := namesIn(state, proto.StateLinked); len(linked) > 0 {
+		return "linked with " + few(linked), nil
+	}
+	meanwhile := map[bool]string{false: "claims exclude nobody elsewhere", true: "this runtime is not admitted"}[state.Restricted]
+	return "", errors.New("no member has answered yet, so " + meanwhile + "; the sidecar goes on trying" +
+		strings.TrimSuffix(linksNotReady(state.Links, false), "\n"))
 }
 
 // undoSidecar leaves the sidecar as init found it. A runtime that others know is never deleted.

@@ -112,7 +112,7 @@ func inviteListCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "ls",
 		Aliases: []string{"list"},
-		Short:   "List the invites that are open, and whom they admitted",
+		Short:   "List the invites that are open, and the members that they admitted",
 		Example: "  meshd invite ls --all",
 		Args:    cobra.NoArgs,
 		RunE: oneRequest(a, func([]string) proto.Request { return &proto.InvitesRequest{} }, func(reply *proto.InvitesReply) string {

@@ -25,7 +25,7 @@ func TestTextFromOthersCannotDriveTheTerminal(t *testing.T) {
 		"table":    claimTable([]proto.Claim{claim}),
 		"holding":  holding(&claim),
 		"grant":    describeGrant("Claimed", unseenClaim)(reply),
-		"release":  describeRelease(reply),
+		"release":  describeRelease(reply, unseenWrite),
 		"get":      describeClaim(&proto.GetReply{Claim: claim}),
 		"message":  describeMessage(&message, false),
 		"sent":     describeSent(&proto.SendReply{Message: message, Note: hostile}),

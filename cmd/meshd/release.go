@@ -93,7 +93,9 @@ is only part of one is refused. A release works offline, and reaches the others 
 			req.Session, req.Force = a.session(), force && req.RequestID == ""
 			return a.forEach(ids, func(id string) error {
 				req.Claim = id
-				_, err := show(a, a.release(ctx, mesh, req), describeRelease)
+				_, err := show(a, a.release(ctx, mesh, req), func(reply *proto.ClaimReply) string {
+					return describeRelease(reply, releaseUnseen(ctx, mesh, reply))
+				})
 				return err
 			})
 		}),
@@ -118,13 +120,23 @@ func (a *app) release(ctx context.Context, mesh *client.Client, req proto.Releas
 	return got
 }
 
-func describeRelease(reply *proto.ClaimReply) string {
+// releaseUnseen says what becomes of a release that some have not seen.
+func releaseUnseen(ctx context.Context, mesh *client.Client, reply *proto.ClaimReply) string {
+	if len(reply.UnseenBy) > 0 {
+		if state, err := mesh.State(ctx, proto.StateRequest{Limit: 1}); err == nil && state.ShutOut != nil {
+			return "This runtime is shut out, so others keep out of the paths until the lease ends; `meshd status` says why."
+		}
+	}
+	return unseenWrite
+}
+
+func describeRelease(reply *proto.ClaimReply, consequence string) string {
 	c := &reply.Claim
 	text := fmt.Sprintf("Released %s (%s).", few(c.Paths), c.ID)
 	if c.Reason != proto.ReasonReleased {
 		text = fmt.Sprintf("Claim %s on %s has ended: %s.", c.ID, few(c.Paths), c.Reason)
 	}
-	return safe(text) + "\n" + unseen(reply.UnseenBy, unseenWrite)
+	return safe(text) + "\n" + unseen(reply.UnseenBy, consequence)
 }
 
 // forEach calls do for each item. It goes on after a refusal, so that one ended

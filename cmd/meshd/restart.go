@@ -54,6 +54,7 @@ start with them, it is started as it was.`,
 			started, err := a.restart(cmd.Context(), dir, endpoint, signal, f.given)
 			if started.PID != 0 {
 				err = errors.Join(err, a.printStarted(started))
+				a.warnIfTurnedAway(cmd.Context(), dir, f.given)
 			}
 			return err
 		},

@@ -143,7 +143,7 @@ func replicating(state *proto.StateReply) string {
 }
 
 func journalProgress(r *proto.Runtime) string {
-	if r.Missing == 0 {
+	if r.Missing == 0 || r.Role == proto.RoleExpelled {
 		return count(r.Seq, "entry", "entries")
 	}
 	return "catching up: " + entriesHere(r)

@@ -145,7 +145,9 @@ var causes = []struct {
 	everyone bool
 	symptoms []proto.FindingCode
 }{
-	{proto.FindingShutOut, severe, true, []proto.FindingCode{proto.FindingLinkRejected, proto.FindingNotJoined, proto.FindingNoLink, proto.FindingClaimsNotReplicating}},
+	{proto.FindingShutOut, severe, true, []proto.FindingCode{
+		proto.FindingLinkRejected, proto.FindingLinkFailing, proto.FindingNotJoined, proto.FindingNoLink, proto.FindingClaimsNotReplicating,
+	}},
 	{proto.FindingLinkRejected, severe, true, []proto.FindingCode{proto.FindingNotJoined, proto.FindingNoLink}},
 	{proto.FindingNotJoined, severe, true, []proto.FindingCode{proto.FindingNoLink}},
 	{proto.FindingNoLink, warning, true, []proto.FindingCode{proto.FindingMemberAway, proto.FindingProtectionUnseen}},
