@@ -18,7 +18,7 @@ const (
 	urgentGap = 20 * time.Millisecond
 	smallMesh = 8
 	// meetFor is how long two runtimes on a hub are given to link, before another
-	// relays between them.
+	// relays between them. Where beats are skipped they get three more seconds for each.
 	meetFor = 10 * time.Second
 	// maxHops ends an ack that stale routes send in a circle.
 	maxHops = 64

@@ -55,7 +55,7 @@ func (t *Tracker) relaysBetween(m *Member, l *link) bool {
 	if reached == nil || reached.has(l.peer) || peer == nil || peer.lastBeats.lastCircle == nil {
 		return false
 	}
-	met := max(l.upAt, m.routes[onHub].link.upAt) + t.peers.Stretch(meetFor)
+	met := max(l.upAt, m.routes[onHub].link.upAt) + meetFor + t.peers.Stretch(proto.AwayAfter) - proto.AwayAfter
 	return min(m.lastBeats.circleAt, peer.lastBeats.circleAt) >= met && !slices.ContainsFunc(reached.names, func(other string) bool {
 		return other < t.Name && other != m.name && peer.lastBeats.lastCircle.has(other)
 	})

@@ -17,7 +17,7 @@ func TestNoRelayBeginsOnCirclesFromTheTimeOfMeeting(t *testing.T) {
 	// Each reaches only us. It says so, or keeps its neighbours back.
 	beats := func(listed bool) {
 		for _, name := range []string{"b", "c"} {
-			report := shortOf(name, proto.Report{Marks: proto.List[proto.Position]{at(journalOf(name, 1, "")[0])}, Features: proto.KnownFeatures})
+			report := shortOf(name, proto.Report{Marks: proto.List[proto.Position]{at(journalOf(name, 1, "")[0])}, Features: proto.KnownFeatures, Skips: 3})
 			if s.count++; listed {
 				report.Neighbours = []string{"a"}
 			} else {
@@ -28,10 +28,12 @@ func TestNoRelayBeginsOnCirclesFromTheTimeOfMeeting(t *testing.T) {
 	}
 	relays := func() bool { return s.needsRelay(s.Member("c"), s.direct["b"]) }
 
+	// With three beats skipped, they have 19 s to meet.
 	beats(true)
-	for s.now.Mono <= 2*meetFor {
+	for s.now.Mono < 19*time.Second {
 		s.Advance(proto.Now{Wall: s.now.Wall.Add(time.Second), Mono: s.now.Mono + time.Second})
-		if beats(false); relays() {
+		beats(false)
+		if s.flush(0); relays() {
 			t.Fatalf("at %v we relay, though b and c may long have met", s.now.Mono)
 		}
 	}
