@@ -30,6 +30,8 @@ type Runtime struct {
 	ephemeralAt proto.Mark
 	// deletedElsewhereAt is the furthest mark at which another runtime deleted its replica.
 	deletedElsewhereAt proto.Mark
+	// retiredAt is how far its replica went when this process deleted that.
+	retiredAt proto.Mark
 	// departedAt and DepartedSince are when the departure was learned, on either clock.
 	departedAt    time.Duration
 	DepartedSince proto.Micros

@@ -137,7 +137,7 @@ func (r *Runtime) Deleted(mark proto.Mark) {
 // that they can do without its journal too.
 func (r *Runtime) Retire() (last proto.Mark) {
 	d := r.Departure
-	if d == nil {
+	if r.retiredAt = r.Folded.Mark; d == nil {
 		return r.deletedElsewhereAt
 	}
 	r.Departure = &proto.Departure{Mark: d.Mark, Forgotten: d.Forgotten, Spent: true}

@@ -75,8 +75,9 @@ func (ro *Roster) showsLocks(p *proto.Position) bool {
 		return true
 	}
 	r := ro.byName[p.Runtime]
-	// Where only the last mark is kept, the locks are over. A proposal may have settled.
-	return r != nil && r.Folded.Key == p.Key && !p.Mark.After(r.Folded.Mark) && (!r.Folded.Bare || !p.Proposes)
+	// Where only the last mark is kept, the locks are over. A proposal may have settled,
+	// unless we saw it end before we deleted the replica.
+	return r != nil && r.Folded.Key == p.Key && !p.Mark.After(r.Folded.Mark) && (!r.Folded.Bare || !p.Proposes || p.Mark == r.retiredAt)
 }
 
 // LockJournals returns how far we have the other journals that hold a lock or a
