@@ -34,5 +34,7 @@ func (w *world) checkVoid(p *process, v *proto.Void) {
 	if l == nil || !w.ledger.forgotten[l.runtime] {
 		w.fail(promiseBreak, "%s voids %s of %s, which was never forgotten", p.label, v.Claim, v.Holder)
 	}
-	l.voided = true
+	if !l.voided {
+		l.voided, l.voidedAt = true, w.now
+	}
 }

@@ -19,9 +19,10 @@ type lease struct {
 	lock
 	takeover
 	// offer is set while it is offered, and voided once any runtime has voided it.
-	offer  *proto.Offer
-	voided bool
-	owner  *host
+	offer    *proto.Offer
+	voided   bool
+	voidedAt time.Duration
+	owner    *host
 	// writes are the entries that began or renewed its lease, and rounds those
 	// that renewed it in any way.
 	writes []write

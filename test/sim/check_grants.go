@@ -19,6 +19,8 @@ func (w *world) checkGrant(p *process, l *lease) {
 		case earlier.excuse != noExcuse || !earlier.conflicts(l):
 		case l.until <= earlier.decided:
 			// A failing disk stored l so late that its lease was over before the other's grant.
+		case l.voided && l.locked == 0 && l.voidedAt <= earlier.grant.arrived[earlier.owner]:
+			// Its runtime was forgotten while it ran, and l was broken in its round.
 		case earlier.unanimous && l.unanimous && slices.Contains(l.witnesses, earlier.owner):
 			if earlier.end == nil {
 				w.fail(promise3, "%s is granted %s before %s has ended %s", p.label, l.id, earlier.owner.label, earlier.id)

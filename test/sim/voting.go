@@ -21,6 +21,8 @@ type election struct {
 	unsound string
 	// forcing is set while a forced change waits, when there is little to look at.
 	forcing bool
+	// forces counts those that healing has waited for.
+	forces int
 }
 
 // chooseVoting makes locks most of a trial's claims, and adds the faults that bear on them.
@@ -149,6 +151,7 @@ func (t *trial) loseVoters(*host) {
 
 // operateVoters does what an operator would until all voters vote.
 func (t *trial) operateVoters() {
+	t.sitOutLateLocks()
 	// An heir is kept out while its predecessor's proposal stands, so it cannot be the one to end that.
 	keptOut := func(h *host) bool { return h.cause == nameReused && !h.disk.linked && h != t.present()[0] }
 	if eligible := slices.DeleteFunc(t.eligible(), keptOut); len(eligible) > 0 {
@@ -209,14 +212,11 @@ func (t *trial) mendVoters(h *host) {
 			}
 		})
 	case t.forcing:
+		t.sitOutForce()
 	case len(lost) > 0:
 		t.forgetMissed(p)
 		// One that has lost its seat in one set may vote in another, and is then not lost.
-		t.ask(p, &proto.VotersForceRequest{Lost: lost[pick(t.world, 0, min(len(unseated), len(lost)-1)):]}, func(reply node.Reply) {
-			if reply.Err == nil {
-				t.sitOut(longestLock + proto.MaxClockSkew)
-			}
-		})
+		t.ask(p, &proto.VotersForceRequest{Lost: lost[pick(t.world, 0, min(len(unseated), len(lost)-1)):]}, ignore)
 	}
 }
 
@@ -272,6 +272,26 @@ func (t *trial) lostAll() bool {
 func (t *trial) sitOut(d time.Duration) {
 	if t.satOut++; t.satOut <= 3 {
 		t.excusedUntil = max(t.excusedUntil, t.now+d+settleWithin)
+	}
+}
+
+// sitOutForce allows for a forced change that is seen to wait, a bounded number of times.
+func (t *trial) sitOutForce() {
+	if t.excusedUntil < t.now+settleWithin && t.forces < 3 {
+		t.forces++
+		t.excusedUntil = t.now + longestLock + proto.MaxClockSkew + settleWithin
+	}
+}
+
+// sitOutLateLocks allows for a runtime that stores the journal of a name's last owner only during
+// healing. It keeps the heir out until the locks in there are long overdue by its own count.
+func (t *trial) sitOutLateLocks() {
+	for _, h := range t.present() {
+		for _, heir := range t.present() {
+			if head := t.head(h, heir.name); head != nil && head.Key != heir.signer.Key() && len(head.book.claims) > 0 {
+				t.excusedUntil = max(t.excusedUntil, head.arrived[h]+longestLock+voters.KeepOverdue+settleWithin)
+			}
+		}
 	}
 }
 
