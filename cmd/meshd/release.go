@@ -124,7 +124,7 @@ func (a *app) release(ctx context.Context, mesh *client.Client, req proto.Releas
 func releaseUnseen(ctx context.Context, mesh *client.Client, reply *proto.ClaimReply) string {
 	if len(reply.UnseenBy) > 0 {
 		if state, err := mesh.State(ctx, proto.StateRequest{Limit: 1}); err == nil && state.ShutOut != nil {
-			return "This runtime is shut out, so others keep out of the paths until the lease ends; `meshd status` says why."
+			return "This runtime is shut out, so others keep out of the paths until the lease ends or it is let in again; `meshd status` says why."
 		}
 	}
 	return unseenWrite

@@ -19,8 +19,8 @@ func (w *world) checkGrant(p *process, l *lease) {
 		case earlier.excuse != noExcuse || !earlier.conflicts(l):
 		case l.until <= earlier.decided:
 			// A failing disk stored l so late that its lease was over before the other's grant.
-		case l.voided && l.locked == 0 && l.voidedAt <= earlier.grant.arrived[earlier.owner]:
-			// Its runtime was forgotten while it ran, and l was broken in its round.
+		case l.voided && l.locked == 0 && l.voidedAt <= earlier.grant.arrived[earlier.owner] && !p.hadFolded(earlier.grant, l.decided):
+			// Its runtime was forgotten while it ran, and has yet to hear that l was broken in its round.
 		case earlier.unanimous && l.unanimous && slices.Contains(l.witnesses, earlier.owner):
 			if earlier.end == nil {
 				w.fail(promise3, "%s is granted %s before %s has ended %s", p.label, l.id, earlier.owner.label, earlier.id)
@@ -30,6 +30,11 @@ func (w *world) checkGrant(p *process, l *lease) {
 			w.checkUnasked(p, l, earlier)
 		}
 	}
+}
+
+func (p *process) hadFolded(r *record, at time.Duration) bool {
+	head := p.foldedBefore(r.Runtime, at)
+	return head != nil && !r.Mark().After(head.Mark())
 }
 
 // witnesses returns l's owner, and the members that surely confirmed the round
@@ -68,8 +73,7 @@ func (w *world) checkUnasked(p *process, l, earlier *lease) {
 	// A member that confirms a unanimous round tells all that it had stored by then.
 	had := func(h *host, r *record) bool {
 		if h == p.host {
-			head := p.foldedBefore(r.Runtime, l.decided)
-			return head != nil && !r.Mark().After(head.Mark())
+			return p.hadFolded(r, l.decided)
 		}
 		return l.unanimous && r.arrived[h] != 0 && r.arrived[h] < l.grantWrite.arrived[h]
 	}

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/meshd/meshd/proto"
@@ -94,6 +95,10 @@ type book struct {
 	early *proto.Event
 }
 
+func (b book) holdsLock() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(b.claims)), func(c claim) bool { return c.locked != 0 || c.attempt })
+}
+
 type claim struct {
 	terms *proto.Terms
 	// at and ttl are its lease, and grantedAt and grantedTTL the one that was granted.
@@ -102,6 +107,8 @@ type claim struct {
 	fence           proto.Stamp
 	// locked is the end of the lease that most voters confirmed, if it is a lock.
 	locked proto.Micros
+	// attempt says that it asks for a lock.
+	attempt bool
 	// unseen are the members that were missing from its grant, and unanimous says that none was.
 	unseen    []string
 	unanimous bool
@@ -175,7 +182,7 @@ func bookOf(entries []*proto.Sealed) *book {
 	b.voters, b.ephemeral, b.returning = header.Voters, header.Ephemeral, header.Returning
 	for _, e := range entries {
 		for _, c := range e.Part.Claims {
-			held := claim{terms: c.Terms, at: c.At, ttl: c.TTL, fence: c.Fence, locked: c.Locked, broken: c.BrokenBy != ""}
+			held := claim{terms: c.Terms, at: c.At, ttl: c.TTL, fence: c.Fence, locked: c.Locked, attempt: c.Reserve != 0, broken: c.BrokenBy != ""}
 			if c.Fence != 0 {
 				held.grantedAt, held.grantedTTL, held.unanimous = c.At, min(c.TTL, c.Until.Sub(c.At)), len(c.UnseenBy) == 0
 				held.unseen = c.UnseenBy
@@ -205,10 +212,10 @@ func (b book) with(events []*proto.Event) book {
 		}
 		switch e.Kind {
 		case proto.ClaimAcquired:
-			b.claims[e.ID] = claim{terms: e.Terms, at: e.At, ttl: e.TTL}
+			b.claims[e.ID] = claim{terms: e.Terms, at: e.At, ttl: e.TTL, attempt: e.Attempt}
 		case proto.ClaimRenewed:
 			if e.TTL > 0 {
-				c.at, c.ttl, c.locked = e.At, e.TTL, min(c.locked, e.At.Add(e.TTL))
+				c.at, c.ttl, c.locked, c.attempt = e.At, e.TTL, min(c.locked, e.At.Add(e.TTL)), e.Attempt
 				b.claims[e.ID] = c
 			}
 		case proto.ClaimHeld:

@@ -21,8 +21,8 @@ type election struct {
 	unsound string
 	// forcing is set while a forced change waits, when there is little to look at.
 	forcing bool
-	// forces counts those that healing has waited for.
-	forces int
+	// forces are those that healing has waited for.
+	forces []proto.SetID
 }
 
 // chooseVoting makes locks most of a trial's claims, and adds the faults that bear on them.
@@ -212,7 +212,7 @@ func (t *trial) mendVoters(h *host) {
 			}
 		})
 	case t.forcing:
-		t.sitOutForce()
+		t.sitOutForces(view)
 	case len(lost) > 0:
 		t.forgetMissed(p)
 		// One that has lost its seat in one set may vote in another, and is then not lost.
@@ -275,11 +275,13 @@ func (t *trial) sitOut(d time.Duration) {
 	}
 }
 
-// sitOutForce allows for a forced change that is seen to wait, a bounded number of times.
-func (t *trial) sitOutForce() {
-	if t.excusedUntil < t.now+settleWithin && t.forces < 3 {
-		t.forces++
-		t.excusedUntil = t.now + longestLock + proto.MaxClockSkew + settleWithin
+// sitOutForces allows once for each forced change that is seen to wait, and for at most three.
+func (t *trial) sitOutForces(view *proto.VotersReply) {
+	for _, change := range view.Changes {
+		if id := t.ledger.proposals[change.By].ID(); t.healing && !change.InForceAt.IsZero() && !slices.Contains(t.forces, id) && len(t.forces) < 3 {
+			t.forces = append(t.forces, id)
+			t.excusedUntil = max(t.excusedUntil, t.now+longestLock+proto.MaxClockSkew+settleWithin)
+		}
 	}
 }
 
@@ -288,7 +290,7 @@ func (t *trial) sitOutForce() {
 func (t *trial) sitOutLateLocks() {
 	for _, h := range t.present() {
 		for _, heir := range t.present() {
-			if head := t.head(h, heir.name); head != nil && head.Key != heir.signer.Key() && len(head.book.claims) > 0 {
+			if head := t.head(h, heir.name); head != nil && head.Key != heir.signer.Key() && head.book.holdsLock() {
 				t.excusedUntil = max(t.excusedUntil, head.arrived[h]+longestLock+voters.KeepOverdue+settleWithin)
 			}
 		}
