@@ -23,6 +23,13 @@ type election struct {
 	forcing bool
 	// forces are those that healing has waited for.
 	forces []proto.SetID
+	// lateLocks are the replicas whose locks it has waited for.
+	lateLocks []replicaAt
+}
+
+type replicaAt struct {
+	host *host
+	head *record
 }
 
 // chooseVoting makes locks most of a trial's claims, and adds the faults that bear on them.
@@ -290,8 +297,9 @@ func (t *trial) sitOutForces(view *proto.VotersReply) {
 func (t *trial) sitOutLateLocks() {
 	for _, h := range t.present() {
 		for _, heir := range t.present() {
-			if head := t.head(h, heir.name); head != nil && head.Key != heir.signer.Key() && head.book.holdsLock() {
-				t.excusedUntil = max(t.excusedUntil, head.arrived[h]+longestLock+voters.KeepOverdue+settleWithin)
+			if head := t.head(h, heir.name); head != nil && head.Key != heir.signer.Key() && head.book.holdsLock() && !slices.Contains(t.lateLocks, replicaAt{h, head}) {
+				t.lateLocks = append(t.lateLocks, replicaAt{h, head})
+				t.excusedUntil = max(t.excusedUntil, t.now+longestLock+voters.KeepOverdue+settleWithin)
 			}
 		}
 	}
