@@ -292,8 +292,8 @@ func (t *trial) sitOutForces(view *proto.VotersReply) {
 	}
 }
 
-// sitOutLateLocks allows for a runtime that stores the journal of a name's last owner only during
-// healing. It keeps the heir out until the locks in there are long overdue by its own count.
+// sitOutLateLocks allows once for each replica of a name's last owner that holds a lock, from when
+// healing first sees it. Its runtime keeps the heir out until the lock is long overdue by its own count.
 func (t *trial) sitOutLateLocks() {
 	for _, h := range t.present() {
 		for _, heir := range t.present() {
